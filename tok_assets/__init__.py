@@ -1,0 +1,1 @@
+"""Folders of text to exact, current token arrays."""

@@ -1,0 +1,1 @@
+"""The HDF5 files: their layout, and the stages that write them."""

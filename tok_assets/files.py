@@ -1,0 +1,65 @@
+"""File plumbing shared by every writer: atomic replacement, positioned I/O and the page cache."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+
+def publish(temporary: Path, target: Path) -> None:
+    """Make a finished file appear at `target`, whole, even if the power fails next."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _sync(temporary)
+    temporary.replace(target)
+    _sync(target.parent)
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a path beside `target` to write to; it becomes `target` on success and is removed on failure.
+
+    The name is fixed, so what a killed process leaves is replaced by the next attempt.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{target.name}.partial")
+    try:
+        yield temporary
+        publish(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def descriptor(path: str | Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    fd = os.open(path, flags, 0o666)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def write_at(fd: int, data: Any, offset: int) -> None:
+    """Write all of a contiguous buffer. One system call may take only a part, and at most 2 GiB."""
+    view = memoryview(data)
+    if view.nbytes:
+        view = view.cast("B")
+    while view.nbytes:
+        n_bytes = os.pwrite(fd, view, offset)
+        view, offset = view[n_bytes:], offset + n_bytes
+
+
+def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:
+    """Say that a range (by default the file) will not be needed soon.
+
+    Dirty pages start on their way to the disk, which hides most of a later sync. Clean pages are
+    freed for the next write: on a virtual machine, a recycled page costs a sixth of a fresh one.
+    """
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(fd, offset, n_bytes, os.POSIX_FADV_DONTNEED)
+
+
+def _sync(path: Path) -> None:
+    with descriptor(path) as fd:
+        os.fsync(fd)
