@@ -1,0 +1,69 @@
+"""The tokenizer that a file carries, in that file's ids. Only decoding needs a tokenizer library."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+from tok_assets.arrays.layout import Ids
+from tok_assets.errors import UserError
+
+
+class EmbeddedTokenizer:
+    def __init__(self, json_bytes: bytes, rank_of_id: Ids | None, id_of_rank: Ids | None) -> None:
+        self.json = json_bytes.decode()
+        self._rank_of_id, self._id_of_rank = rank_of_id, id_of_rank
+
+    def decode(self, ids: Ids) -> str:
+        if self._id_of_rank is not None:
+            ids = self._id_of_rank[ids]
+        return self._decoder.decode(ids.tolist(), skip_special_tokens=False)
+
+    def special_id(self, *spellings: str) -> int | None:
+        """The id of the first of these added tokens that the tokenizer has."""
+        added = {token["content"]: token["id"] for token in self._description.get("added_tokens") or ()}
+        return next((self._in_file(added[spelling]) for spelling in spellings if spelling in added), None)
+
+    @cached_property
+    def frame(self) -> tuple[int | None, int | None]:
+        """The ids that open and close a text: [CLS] and [SEP], or else those of the tokenizer's template."""
+        start, end = self.special_id("[CLS]"), self.special_id("[SEP]")
+        if start is None or end is None:
+            before, after = _template(self._description.get("post_processor") or {})
+            start = self._in_file(before[0]) if before else None
+            end = self._in_file(after[-1]) if after else None
+        return start, end
+
+    def _in_file(self, token_id: int) -> int:
+        return token_id if self._rank_of_id is None else int(self._rank_of_id[token_id])
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return json.loads(self.json)
+
+    @cached_property
+    def _decoder(self) -> Any:
+        try:
+            import tokenizers
+        except ImportError:
+            raise UserError("Decoding needs the tokenizers package. Run `pip install tokenizers`.") from None
+        tokenizer = tokenizers.Tokenizer.from_str(self.json)
+        # From 1.0 on, a tokenizer is a description that must be compiled; before, it decodes itself.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def _template(processor: dict[str, Any]) -> tuple[list[int], list[int]]:
+    """The ids that a post-processor puts before and after a single text."""
+    before: list[int] = []
+    after: list[int] = []
+    if "cls" in processor:
+        return [processor["cls"][1]], [processor["sep"][1]]
+    for inner in processor.get("processors", ()):
+        inner_before, inner_after = _template(inner)
+        before, after = inner_before + before, after + inner_after
+    side = before
+    for piece in processor.get("single", ()):
+        if "SpecialToken" in piece:
+            side += processor["special_tokens"][piece["SpecialToken"]["id"]]["ids"]
+        else:
+            side = after
+    return before, after

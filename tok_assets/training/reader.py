@@ -1,0 +1,196 @@
+"""Reading a `tokens` or `adaptive` file: `TokenFile` is all of one, `Documents` any part of one."""
+
+import hashlib
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from tok_assets.arrays.layout import Ids, Int64s
+from tok_assets.errors import UserError
+from tok_assets.training.embedded import EmbeddedTokenizer
+from tok_assets.training.mapped import MappedFile
+from tok_assets.training.ranges import Ranges, batches
+
+REQUIRED_DATASETS = ("tokens", "docs", "hashes", "tokenizer")
+ADAPTIVE_DATASETS = ("map", "inverse", "cutoffs")
+
+
+class Documents:
+    """Documents of one file, in the file's order.
+
+    `chosen` holds their numbers in the file. Tokens outside the positions `within` are left out,
+    which lets a split cut one long document in two.
+    """
+
+    def __init__(self, file: "TokenFile", chosen: Ranges, within: tuple[int, int]) -> None:
+        self._file, self._chosen, self._within = file, chosen, within
+
+    @property
+    def file(self) -> "TokenFile":
+        return self._file
+
+    def __len__(self) -> int:
+        return self._chosen.size
+
+    def __getitem__(self, index: int) -> Ids:
+        """A document's ids without separator or start token, as a read-only view of the file."""
+        index = operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"There is no document {index}: {self.file.path} has {len(self):,} here.")
+        starts, stops = self.spans(np.array([index % len(self)]))
+        return self.file.tokens[starts[0] : stops[0]]
+
+    def __iter__(self) -> Iterator[Ids]:
+        tokens = self.file.tokens
+        for indices in batches(len(self), 4096):
+            starts, stops = self.spans(indices)
+            yield from (tokens[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.file.path}: {len(self):,} documents, {self.n_tokens:,} tokens>"
+
+    def text(self, index: int) -> str:
+        """A document, decoded. This alone needs the tokenizers package."""
+        return self.file.decode(self[index])
+
+    @property
+    def n_tokens(self) -> int:
+        """Separators and start tokens included."""
+        return self.stream.size
+
+    def numbers(self, indices: Int64s) -> Int64s:
+        """The numbers that these documents have in the file."""
+        return self._chosen[indices]
+
+    def spans(self, indices: Int64s) -> tuple[Int64s, Int64s]:
+        """Where these documents' own ids start and stop in the file's `tokens`."""
+        numbers = self.numbers(indices)
+        starts, stops = self.file.docs[numbers] + self.file.n_leading, self._borders(numbers + 1)
+        return np.maximum(starts, self._within[0]), np.minimum(stops, self._within[1])
+
+    @cached_property
+    def stream(self) -> Ranges:
+        """The parts of the file's `tokens` that these documents take up."""
+        starts, stops = self._borders(self._chosen.starts), self._borders(self._chosen.stops)
+        return Ranges(starts.clip(*self._within), stops.clip(*self._within))
+
+    @property
+    def identity(self) -> str:
+        """Equal for the same part of the same content, wherever the file lies."""
+        digest = hashlib.sha256(self.file.fingerprint.encode())
+        digest.update(np.stack([self.stream.starts, self.stream.stops]).tobytes())
+        return digest.hexdigest()[:32]
+
+    def _borders(self, numbers: Int64s) -> Int64s:
+        """`docs`, as if it had one more entry for the end of the last document."""
+        docs = self.file.docs
+        borders = np.full(len(numbers), len(self.file.tokens))
+        inside = numbers < len(docs)
+        borders[inside] = docs[numbers[inside]]
+        return borders
+
+
+class TokenFile(Documents):
+    """A `tokens` or `adaptive` file, memory-mapped. It shows the version that it opened for as long as it lives."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self.mapped = MappedFile(self.path, REQUIRED_DATASETS + ADAPTIVE_DATASETS)
+        places, attributes = self.mapped.places, self.mapped.attributes
+        if missing := [name for name in REQUIRED_DATASETS if name not in places]:
+            raise UserError(f"{path} has no `{missing[0]}`. Open a file in the build's tokens/ or adaptive/ folder.")
+        self.separator = int(attributes["separator"])
+        self.bos = int(attributes["bos"])
+        self.n_leading = 1 if self.bos < 0 else 2  # The ids in front of each document.
+        self.vocab_size = int(attributes["vocab_size"])
+        self.vocabulary = str(attributes["vocabulary"])
+        self.fingerprint = str(attributes["fingerprint"])
+        self.split = str(attributes["split"])
+        self.family = str(attributes["family"])
+        self.is_adaptive = "inverse" in places
+        self._chosen = Ranges(np.array([0]), np.array([places["docs"].length]))
+        self._within = 0, places["tokens"].length
+
+    @property
+    def file(self) -> Self:
+        return self
+
+    @property
+    def tokens(self) -> Ids:
+        return self.mapped["tokens"]
+
+    @property
+    def docs(self) -> Int64s:
+        return self.mapped["docs"]
+
+    @property
+    def hashes(self) -> npt.NDArray[np.uint64]:
+        return self.mapped["hashes"]
+
+    @property
+    def map(self) -> Ids:
+        return self._adaptive("map")
+
+    @property
+    def inverse(self) -> Ids:
+        return self._adaptive("inverse")
+
+    @property
+    def cutoffs(self) -> list[int]:
+        return self._adaptive("cutoffs").tolist()
+
+    @cached_property
+    def tokenizer(self) -> EmbeddedTokenizer:
+        maps = (self.map, self.inverse) if self.is_adaptive else (None, None)
+        return EmbeddedTokenizer(self.mapped["tokenizer"].tobytes(), *maps)
+
+    def decode(self, ids: npt.ArrayLike) -> str:
+        """The text of any ids as they stand in this file, such as a window or a model's output."""
+        return self.tokenizer.decode(np.asarray(ids, np.int64))
+
+    def special_id(self, spelling: str) -> int:
+        """The id in this file of a special token, such as "[MASK]"."""
+        token_id = self.tokenizer.special_id(spelling)
+        if token_id is None:
+            raise UserError(f"{self.path}: the tokenizer has no special token {spelling!r}. Check its `added_tokens`.")
+        return token_id
+
+    @property
+    def pad(self) -> int:
+        """The tokenizer's padding id, or else the separator."""
+        token_id = self.tokenizer.special_id("[PAD]", "<pad>", "<|pad|>", "<|padding|>")
+        return self.separator if token_id is None else token_id
+
+    def close(self) -> None:
+        self.mapped.close()
+        self.__dict__.pop("tokenizer", None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "tokenizer"}
+
+    def _adaptive(self, name: str) -> Ids:
+        if not self.is_adaptive:
+            raise UserError(f"{self.path} holds plain ids and has no `{name}`. Open adaptive/{self.path.name}.")
+        return self.mapped[name]
+
+
+def require_one_vocabulary(files: Sequence[TokenFile]) -> None:
+    for file in files[1:]:
+        if file.vocabulary != files[0].vocabulary:
+            raise UserError(
+                f"{files[0].path} and {file.path} have different vocabularies, so an id means one thing in the first "
+                "and another in the second. Take all files from tokens/ or all from adaptive/ of one build, and "
+                "run `tok-assets build` if they are."
+            )
