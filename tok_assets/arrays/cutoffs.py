@@ -25,7 +25,7 @@ def best_cutoffs(counts_by_rank: Int64s, n_clusters: int, *, width: int = WIDTH)
     if n_ids < 2:
         raise UserError("An adaptive softmax needs at least 2 ids. Use a larger vocabulary, or turn [adaptive] off.")
     n_clusters = min(n_clusters, n_ids - 1)
-    counts = counts_by_rank if counts_by_rank.any() else np.ones(n_ids)
+    counts = counts_by_rank if np.any(counts_by_rank) else np.ones(n_ids)
     below = np.concatenate([[0], np.cumsum(counts, dtype=np.float64)])
 
     # work[b] is the least work for the head and the clusters so far, if together they hold the ranks below b.

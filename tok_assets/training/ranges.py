@@ -1,6 +1,7 @@
 """Arithmetic on many half-open ranges at once."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
@@ -15,6 +16,12 @@ class Ranges:
         self.offsets = offsets(stops - starts)
         self.size = int(self.offsets[-1])
         self._shifts = starts - self.offsets[:-1]
+
+    @classmethod
+    def below(cls, size: int) -> Self:
+        """The numbers from 0 to `size`: one range, or none."""
+        stops = np.array([size] if size else [], np.int64)
+        return cls(np.zeros_like(stops), stops)
 
     def __getitem__(self, numbers: Int64s) -> Int64s:
         """Where the numbered items lie in the array."""

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -14,22 +14,26 @@ import numpy.typing as npt
 from tok_assets.arrays.layout import Ids, Int64s
 from tok_assets.errors import UserError
 from tok_assets.training.embedded import EmbeddedTokenizer
+from tok_assets.training.examples import SHORT_SHARE, ExampleCutter
 from tok_assets.training.mapped import MappedFile
+from tok_assets.training.padded import Padded, padded_batches
 from tok_assets.training.ranges import Ranges, batches
+from tok_assets.training.windows import Windows
 
 REQUIRED_DATASETS = ("tokens", "docs", "hashes", "tokenizer")
 ADAPTIVE_DATASETS = ("map", "inverse", "cutoffs")
+VALIDATION_SHARE = 0.01
 
 
 class Documents:
     """Documents of one file, in the file's order.
 
-    `chosen` holds their numbers in the file. Tokens outside the positions `within` are left out,
-    which lets a split cut one long document in two.
+    `chosen` holds their numbers in the file. `omitted` lets a split cut one long document in two:
+    it is a span of `tokens` at that document's start or end, and the document has a range to itself.
     """
 
-    def __init__(self, file: "TokenFile", chosen: Ranges, within: tuple[int, int]) -> None:
-        self._file, self._chosen, self._within = file, chosen, within
+    def __init__(self, file: "TokenFile", chosen: Ranges, omitted: tuple[int, int] | None = None) -> None:
+        self._file, self._chosen, self._omitted = file, chosen, omitted
 
     @property
     def file(self) -> "TokenFile":
@@ -43,8 +47,7 @@ class Documents:
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"There is no document {index}: {self.file.path} has {len(self):,} here.")
-        starts, stops = self.spans(np.array([index % len(self)]))
-        return self.file.tokens[starts[0] : stops[0]]
+        return self._document(index % len(self))
 
     def __iter__(self) -> Iterator[Ids]:
         tokens = self.file.tokens
@@ -59,6 +62,19 @@ class Documents:
         """A document, decoded. This alone needs the tokenizers package."""
         return self.file.decode(self[index])
 
+    def windows(self, length: int, *, doc_ids: bool = False) -> Windows:
+        """The token stream as `(inputs, targets)` of `length` ids, with `doc_ids` and `positions` on request."""
+        return Windows(self, length, doc_ids)
+
+    def padded(self, length: int, *, batch_size: int = 1024, pad: int | None = None) -> Iterator[Padded]:
+        """Batches of `(ids, lengths)`: one document a row, cut or padded to `length`."""
+        return padded_batches(self, length, batch_size, self.file.pad if pad is None else pad)
+
+    def examples(self, max_seq_len: int, *, seed: int = 0, short_share: float = SHORT_SHARE) -> Iterator[Int64s]:
+        """Masked-LM examples, `[CLS] ... [SEP]`, which together hold every id of every document once."""
+        cutter = ExampleCutter(self.file, max_seq_len, seed, short_share)
+        return (example for ids in self for example in cutter.cut(ids))
+
     @property
     def n_tokens(self) -> int:
         """Separators and start tokens included."""
@@ -71,14 +87,13 @@ class Documents:
     def spans(self, indices: Int64s) -> tuple[Int64s, Int64s]:
         """Where these documents' own ids start and stop in the file's `tokens`."""
         numbers = self.numbers(indices)
-        starts, stops = self.file.docs[numbers] + self.file.n_leading, self._borders(numbers + 1)
-        return np.maximum(starts, self._within[0]), np.minimum(stops, self._within[1])
+        starts, stops = self._extents(numbers, numbers + 1)
+        return np.maximum(starts, self.file.docs[numbers] + self.file.n_leading), stops
 
     @cached_property
     def stream(self) -> Ranges:
         """The parts of the file's `tokens` that these documents take up."""
-        starts, stops = self._borders(self._chosen.starts), self._borders(self._chosen.stops)
-        return Ranges(starts.clip(*self._within), stops.clip(*self._within))
+        return Ranges(*self._extents(self._chosen.starts, self._chosen.stops))
 
     @property
     def identity(self) -> str:
@@ -87,13 +102,19 @@ class Documents:
         digest.update(np.stack([self.stream.starts, self.stream.stops]).tobytes())
         return digest.hexdigest()[:32]
 
-    def _borders(self, numbers: Int64s) -> Int64s:
-        """`docs`, as if it had one more entry for the end of the last document."""
+    def _document(self, index: int) -> Ids:
+        starts, stops = self.spans(np.array([index]))
+        return self.file.tokens[starts[0] : stops[0]]
+
+    def _extents(self, first: Int64s, beyond: Int64s) -> tuple[Int64s, Int64s]:
+        """Where runs of the file's documents start and stop in its `tokens`."""
         docs = self.file.docs
-        borders = np.full(len(numbers), len(self.file.tokens))
-        inside = numbers < len(docs)
-        borders[inside] = docs[numbers[inside]]
-        return borders
+        starts, stops = docs[first], docs.take(beyond, mode="clip")
+        stops[beyond == len(docs)] = len(self.file.tokens)
+        if self._omitted:
+            low, high = self._omitted
+            starts[starts == low], stops[stops == high] = high, low
+        return starts, stops
 
 
 class TokenFile(Documents):
@@ -114,8 +135,7 @@ class TokenFile(Documents):
         self.split = str(attributes["split"])
         self.family = str(attributes["family"])
         self.is_adaptive = "inverse" in places
-        self._chosen = Ranges(np.array([0]), np.array([places["docs"].length]))
-        self._within = 0, places["tokens"].length
+        self._chosen, self._omitted = Ranges.below(places["docs"].length), None
 
     @property
     def file(self) -> Self:
@@ -167,6 +187,14 @@ class TokenFile(Documents):
         token_id = self.tokenizer.special_id("[PAD]", "<pad>", "<|pad|>", "<|padding|>")
         return self.separator if token_id is None else token_id
 
+    def hold_out(
+        self, share: float = VALIDATION_SHARE, *, by: Literal["hash", "tail"] = "hash"
+    ) -> tuple[Documents, Documents]:
+        """`(train, validation)`. The latter is the source's own held-out corpus, or else `share` of this one."""
+        from tok_assets.training.split import hold_out  # It builds on this module.
+
+        return hold_out(self, share, by)
+
     def close(self) -> None:
         self.mapped.close()
         self.__dict__.pop("tokenizer", None)
@@ -180,6 +208,11 @@ class TokenFile(Documents):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "tokenizer"}
 
+    def _document(self, index: int) -> Ids:
+        """A whole file needs none of the array arithmetic, which costs ten times as much for one document."""
+        docs = self.docs
+        return self.tokens[docs[index] + self.n_leading : docs[index + 1] if index + 1 < len(docs) else None]
+
     def _adaptive(self, name: str) -> Ids:
         if not self.is_adaptive:
             raise UserError(f"{self.path} holds plain ids and has no `{name}`. Open adaptive/{self.path.name}.")
@@ -191,6 +224,6 @@ def require_one_vocabulary(files: Sequence[TokenFile]) -> None:
         if file.vocabulary != files[0].vocabulary:
             raise UserError(
                 f"{files[0].path} and {file.path} have different vocabularies, so an id means one thing in the first "
-                "and another in the second. Take all files from tokens/ or all from adaptive/ of one build, and "
-                "run `tok-assets build` if they are."
+                "and another in the second. Take all files from tokens/ or all from adaptive/ of one build; "
+                "if they are, run `tok-assets build`."
             )

@@ -30,6 +30,9 @@ class ExportOptions:
     max_tokens: int = field(default=0, metadata={"help": "Stop after this many training tokens. 0: take all."})
     max_seq_len: int = field(default=512, metadata={"help": "npy and examples: most ids in a row."})
     marker: str = field(default="<|endoftext|>", metadata={"help": "text: what ends each document."})
+    lossy_text: bool = field(
+        default=False, metadata={"help": "text: accept what a tokenizer that changes text, such as BERT's, decodes."}
+    )
     tokenizer_name: str = field(
         default="tokenizer.json", metadata={"help": "datatrove: the tokenizer's name in the metadata files."}
     )

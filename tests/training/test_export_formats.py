@@ -1,0 +1,249 @@
+import json
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from training_files import BOS, PAD, SEP, as_lists, corpora, numbered, quick, run_peer, start_tokens, stream, write_file
+
+from tok_assets.errors import UserError
+from tok_assets.training.exports import run, selection
+from tok_assets.training.exports.options import FORMATS, ExportOptions
+
+
+@pytest.fixture
+def export(tmp_path):
+    def export(format, *files, **options):
+        return run.export(format, [file.path for file in files], tmp_path / "out", ExportOptions(**options))
+
+    return export
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """Tiny corpora then cross every border between blocks, chunks and ways of reading."""
+    for name, value in {"BLOCK_DOCS": 7, "CHUNK_TOKENS": 23, "FEW_SPANS": 2}.items():
+        monkeypatch.setattr(selection, name, value)
+
+
+def megatron_documents(path):
+    index = path.with_suffix(".idx").read_bytes()
+    magic, version, code, n, n_bounds = struct.unpack_from("<9sQBQQ", index)
+    assert (magic, version, n_bounds) == (b"MMIDIDX\0\0", 1, n + 1)
+    numbers = struct.unpack(f"<{n}i{n}q{n + 1}q", index[34:])
+    assert numbers[2 * n :] == tuple(range(n + 1))
+    ids = np.fromfile(path, {8: "<u2", 4: "<i4"}[code])
+    assert len(ids) == sum(numbers[:n])
+    return [ids[at // ids.itemsize :][:size].tolist() for size, at in zip(numbers[:n], numbers[n : 2 * n], strict=True)]
+
+
+def datatrove_documents(path):
+    name, n_tokens, _ = path.with_suffix(".ds.metadata").read_text().split("\n")
+    ids, ends = np.fromfile(path, f"<u{name.split('|')[1]}"), np.fromfile(f"{path}.index", "<u8").tolist()
+    assert len(ids) == int(n_tokens) == ends[-1]
+    return as_lists(np.split(ids, ends[:-1]))
+
+
+def llmc_ids(path):
+    header, ids = np.fromfile(path, "<i4", 256), np.fromfile(path, "<u2", offset=1024)
+    assert header.tolist() == [20240520, 1, len(ids)] + [0] * 253
+    return ids.tolist()
+
+
+def ended(docs, bos=-1):
+    return [[*stream([doc], bos)[1:], SEP] for doc in docs]
+
+
+def texts(path):
+    """The documents of a file of bare uint16."""
+    return "".join(map(chr, np.fromfile(path, "<u2"))).split(chr(SEP))[:-1]
+
+
+def test_every_format_has_a_writer():
+    assert tuple(run.FORMAT_BY_NAME) == FORMATS
+
+
+@settings(quick, max_examples=15)
+@pytest.mark.parametrize(("format", "read"), [("megatron", megatron_documents), ("datatrove", datatrove_documents)])
+@given(corpora, corpora, start_tokens, st.sampled_from([259, 70_000]), st.sampled_from([0, 12, 90]), st.booleans())
+def test_indexed_formats_hold_every_document(
+    tmp_path, export, small_steps, format, read, first, second, bos, vocab_size, shard_tokens, shuffle
+):
+    files = [write_file(tmp_path / f"{n}.h5", d, bos=bos, vocab_size=vocab_size) for n, d in enumerate([first, second])]
+    written = export(format, *files, shard_tokens=shard_tokens, shuffle="yes" if shuffle else "no")
+    shards = [read(shard.path) for shard in written]
+    order = sorted if shuffle else list
+    assert order(doc for shard in shards for doc in shard) == order(ended(first + second, bos))
+    assert [(w.n_docs, w.n_tokens) for w in written] == [(len(shard), sum(map(len, shard))) for shard in shards]
+    if shard_tokens:
+        assert all(w.n_tokens <= shard_tokens or w.n_docs == 1 for w in written)
+        assert all(w.n_tokens + len(after[0]) > shard_tokens for w, after in zip(written, shards[1:], strict=False))
+
+
+@settings(quick, max_examples=15)
+@given(corpora, start_tokens, st.integers(10, 100))
+def test_llmc_shards_are_even_and_nanogpt_is_one_file(tmp_path, export, small_steps, docs, bos, shard_tokens):
+    file = write_file(tmp_path / "a.h5", docs, bos=bos)
+    write_file(tmp_path / "a.validation.h5", ["val"], bos=bos, split="validation")
+    *train, validation = export("llmc", file, shuffle="no", shard_tokens=shard_tokens)
+    shards = [llmc_ids(shard.path) for shard in train]
+    assert [token for shard in shards for token in shard] == stream(docs, bos)
+    assert max(map(len, shards)) <= min(shard_tokens, min(map(len, shards)) + 1)
+    assert sum(shard.n_docs for shard in train) == len(docs)
+    assert (validation.path.name, llmc_ids(validation.path)) == ("val_000000.bin", stream([b"val"], bos))
+
+    train, validation = export("nanogpt", file, shard_tokens=shard_tokens)
+    assert (train.path.name, validation.path.name) == ("train.bin", "val.bin")
+    assert np.fromfile(train.path, "<u2").tolist() == [token for doc in ended(docs, bos) for token in doc]
+
+
+def test_the_owners_readers_agree(tmp_path):
+    script = """
+import json, sys
+from datatrove.utils.dataset import DatatroveFolderDataset
+from megatron.core.datasets.indexed_dataset import IndexedDataset
+results = []
+for folder, token_size in zip(sys.argv[1:], (2, 4)):
+    megatron = IndexedDataset(f"{folder}/megatron/train")
+    datatrove = DatatroveFolderDataset(f"{folder}/datatrove/train", 9, token_size=token_size, return_positions=True)
+    windows = [datatrove[index] for index in range(len(datatrove))]
+    results.append([
+        [megatron[index].tolist() for index in range(len(megatron))],
+        megatron.document_indices.tolist(),
+        [window["input_ids"].tolist() for window in windows],
+        [window["positions"].tolist() for window in windows],
+    ])
+print(json.dumps(results))
+"""
+    expected = []
+    for vocab_size in 259, 70_000:
+        docs = [[vocab_size - 1, 1, 2], [], [3] * 10, [4, 5]]
+        file = write_file(tmp_path / f"{vocab_size}.h5", docs, vocab_size=vocab_size)
+        for format in "megatron", "datatrove":
+            run.export(format, [file.path], tmp_path / str(vocab_size) / format, ExportOptions(shuffle="no"))
+        window = [vocab_size - 1, 1, 2, SEP, SEP, 3, 3, 3, 3, 3]
+        expected.append([ended(docs), [0, 1, 2, 3, 4], [window], [[0, 1, 2, 3, 0, 0, 1, 2, 3, 4]]])
+    assert run_peer(script, tmp_path / "259", tmp_path / "70000") == expected
+
+
+@settings(quick, max_examples=15)
+@given(corpora, start_tokens, st.integers(3, 14))
+def test_npy_and_examples_equal_the_readers(tmp_path, export, small_steps, docs, bos, width):
+    file = write_file(tmp_path / "a.h5", docs, bos=bos)
+    (matrix,) = export("npy", file, max_seq_len=width)
+    lengths = np.load(matrix.path.with_name("train.lengths.npy"))
+    assert np.load(matrix.path, mmap_mode="r").tolist() == [(doc + [PAD] * width)[:width] for doc in docs]
+    assert lengths.tolist() == [min(len(doc), width) for doc in docs]
+    assert (matrix.n_docs, matrix.n_tokens) == (len(docs), lengths.sum())
+
+    (examples,) = export("examples", file, max_seq_len=width, seed=3)
+    lines = [json.loads(line) for line in examples.path.read_text().splitlines()]
+    assert lines == [{"input_id": ids} for ids in as_lists(file.examples(width, seed=3))]
+
+
+def test_text_is_exact_or_refused(tmp_path, export):
+    file = write_file(tmp_path / "a.h5", ["Año\r\n", "\n二 <|endoftext|>"], adaptive=True, bos=BOS)
+    assert export("text", file, marker="§")[0].path.read_bytes().decode() == "Año\r\n§\n\n二 <|endoftext|>§\n"
+    with pytest.raises(UserError, match=r"document 1 contains <\|endoftext\|>.*`marker`"):
+        export("text", file)
+
+    hashes = file.hashes.tolist()
+    prefixed = write_file(tmp_path / "b.h5", [" Año\r\n"], hashes=hashes[:1])
+    assert export("text", prefixed)[0].path.read_bytes().decode() == "Año\r\n<|endoftext|>\n"
+    folded = write_file(tmp_path / "c.h5", ["ano"], hashes=hashes[:1])
+    with pytest.raises(UserError, match="`lossy_text`"):
+        export("text", folded)
+    assert export("text", folded, lossy_text=True)[0].path.read_text() == "ano<|endoftext|>\n"
+
+
+def test_the_shuffle_is_seeded_mixes_corpora_and_is_the_default_for_ordered_readers(tmp_path, export):
+    files = [write_file(tmp_path / f"{name}.h5", numbered(50, name)) for name in "ab"]
+    first, again, other = (texts(export("datatrove", *files, seed=seed)[0].path) for seed in (0, 0, 1))
+    assert first == again != other
+    assert {text[0] for text in first[:20]} == {"a", "b"}
+    assert texts(export("megatron", *files)[0].path) == numbered(50, "a") + numbered(50, "b")
+    assert llmc_ids(export("llmc", *files)[0].path) != llmc_ids(export("llmc", *files, shuffle="no")[0].path)
+
+
+@settings(quick, max_examples=25)
+@given(corpora, start_tokens, st.integers(3, 80))
+def test_the_budget_is_met_to_the_token(tmp_path, export, small_steps, docs, bos, max_tokens):
+    file = write_file(tmp_path / "a.h5", docs, bos=bos)
+    (written,) = export("megatron", file, max_tokens=max_tokens)
+    ids = np.fromfile(written.path, "<u2").tolist()
+    assert [SEP, *ids] == [*stream(docs, bos)[: len(ids)], SEP]
+    assert 0 <= min(max_tokens, file.n_tokens) - len(ids) <= file.n_leading
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("named", [True, False])
+def test_held_out_corpora_get_files_of_their_own(tmp_path, export, format, named):
+    sizes = {"train": 5, "validation": 3, "test": 2}
+    files = [write_file(tmp_path / f"a.{name}.h5", numbered(n, name), split=name) for name, n in sizes.items()]
+    written = export(format, *(files[::-1] if named else files[:1]))
+    assert [(w.path.stem.split("_")[0], w.n_docs) for w in written] == [("train", 5), ("val", 3), ("test", 2)]
+
+
+def test_nanogpt_takes_held_out_data_or_else_the_last_hundredth(tmp_path, export):
+    lines = [f"{number:09}" for number in range(200)]
+    wiki = write_file(tmp_path / "wiki.h5", ["wiki", lines[-1]])
+    write_file(tmp_path / "wiki.test.h5", ["test"], split="test")
+    files = [wiki, write_file(tmp_path / "lines.h5", lines), write_file(tmp_path / "book.h5", ["a" * 494 + "b" * 5])]
+    train, validation = (texts(written.path) for written in export("nanogpt", *files))
+    assert train == ["wiki", *lines[:-2], "a" * 494]
+    assert validation == ["test", lines[-1], *lines[-2:], "b" * 5]
+
+
+def test_a_cut_document_is_framed_on_both_sides(tmp_path, export):
+    train, validation = export("llmc", write_file(tmp_path / "a.h5", ["a" * 295 + "bbb"], bos=BOS))
+    assert (llmc_ids(train.path), llmc_ids(validation.path)) == ([SEP, BOS] + [97] * 295, [SEP, BOS, 98, 98, 98])
+
+
+def test_a_share_is_split_off_only_on_request_and_as_the_reader_does(tmp_path, export):
+    file = write_file(tmp_path / "a.h5", numbered(100))
+    assert [written.n_docs for written in export("megatron", file)] == [100]
+    for by in "hash", "tail":
+        sides = [megatron_documents(w.path) for w in export("megatron", file, validation=0.2, validation_by=by)]
+        assert sides == [ended(as_lists(side)) for side in file.hold_out(0.2, by=by)]
+
+
+@pytest.mark.parametrize("format", ["megatron", "llmc"])
+def test_memory_does_not_follow_a_documents_size(tmp_path, export, monkeypatch, format):
+    monkeypatch.setattr(selection, "CHUNK_TOKENS", 1 << 12)
+    file = write_file(tmp_path / "a.h5", ["a" * 1_000_000])
+    write_file(tmp_path / "a.validation.h5", ["b"], split="validation")
+    tracemalloc.start()
+    try:
+        export(format, file)
+        assert tracemalloc.get_traced_memory()[1] < file.tokens.nbytes / 3
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("format", "docs", "attributes", "options", "message"),
+    [
+        ("nanogpt", ["a"], {"vocab_size": 70_000}, {}, "below 65,536"),
+        ("llmc", ["a"], {"vocab_size": 70_000}, {}, "below 65,536"),
+        ("llmc", numbered(99), {}, {"shard_tokens": 2**31}, "Lower `shard_tokens`"),
+        ("nanogpt", ["a"], {}, {}, "no validation data"),
+        ("examples", ["a"], {}, {"max_seq_len": 2}, "at least 3"),
+        ("megatron", ["a"], {}, {"max_tokens": 1}, "no room"),
+        ("megatron", [], {}, {}, "no documents"),
+        ("parquet", ["a"], {}, {}, "Choose one of megatron"),
+        ("megatron", ["a"], {}, {"shuffle": True}, "one of auto, yes, no"),
+        ("megatron", ["a"], {}, {"validation": 1}, "below 1"),
+        ("text", ["a"], {}, {"marker": ""}, "one line"),
+    ],
+)
+def test_what_cannot_be_written_is_refused(tmp_path, export, format, docs, attributes, options, message):
+    with pytest.raises(UserError, match=message):
+        export(format, write_file(tmp_path / "a.h5", docs, **attributes), **options)
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_vocabularies_are_not_mixed(tmp_path, export):
+    with pytest.raises(UserError, match="different vocabularies"):
+        export("megatron", write_file(tmp_path / "a.h5", ["a"]), write_file(tmp_path / "b.h5", ["b"], adaptive=True))
