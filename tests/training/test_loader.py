@@ -133,7 +133,7 @@ def test_a_run_resumes_exactly_on_other_ranks(files, n_steps, weights, world_siz
     seen, position = run(before, n_steps), before[0].position
     for loader in after:
         loader.load_state_dict(json.loads(json.dumps(before[-1].state_dict())))
-    order = run(ranks(1, 87), 3)
+    order = run(ranks(1, 87), 6)
     n_left = -position % 87
     resumed = names(chain.from_iterable(zip(*after, strict=True)))
     assert seen == order[:position]

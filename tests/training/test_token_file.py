@@ -56,6 +56,15 @@ def test_text_is_decoded(tmp_path, adaptive):
     assert file.special_id("<s>") == file.bos
 
 
+def test_a_tokenizers_own_dropout_and_padding_settings(tmp_path):
+    tokenizer = byte_tokenizer()
+    tokenizer["model"]["dropout"] = 0.1
+    tokenizer["padding"] = {"strategy": "BatchLongest", "direction": "Right", "pad_type_id": 0}
+    tokenizer["padding"] |= {"pad_id": BOS, "pad_token": "<s>", "pad_to_multiple_of": None}
+    file = write_file(tmp_path / "a.h5", ["abc"], tokenizer=tokenizer, adaptive=True)
+    assert (file.text(0), file.pad) == ("abc", ranks()[BOS])
+
+
 def test_text_is_decoded_with_tokenizers_before_1(tmp_path):
     script = """
 import json, sys, tokenizers

@@ -36,6 +36,17 @@ def test_the_state_ignores_what_workers_fetched_ahead(tmp_path, options):
     assert rows(resumed) == rows(batches) == expected[3:]
 
 
+def test_the_process_group_gives_the_rank(tmp_path):
+    from torch.testing._internal.distributed.fake_pg import FakeStore  # A group without other processes or sockets.
+
+    file = write_file(tmp_path / "a.h5", numbered(60))
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=2, world_size=3)
+    try:
+        assert rows(Loader(file, 8, 4)) == rows(Loader(file, 8, 4, rank=2, world_size=3))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_windows_are_a_dataset(tmp_path):
     windows = write_file(tmp_path / "a.h5", numbered(60)).windows(8)
     batches = torch.utils.data.DataLoader(windows, batch_size=5, num_workers=2)

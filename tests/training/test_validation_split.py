@@ -78,6 +78,9 @@ def test_the_sources_own_held_out_data_comes_first(tmp_path):
     write_file(tmp_path / "wiki.dev.h5", ["dev"], split="validation")
     with pytest.raises(UserError, match="several held-out corpora"):
         file.hold_out()
+    (tmp_path / "wiki.damaged.h5").write_text("not HDF5")
+    with pytest.raises(UserError, match=r"wiki\.damaged\.h5"):
+        file.hold_out()
 
 
 @pytest.mark.parametrize(

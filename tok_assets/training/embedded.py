@@ -10,7 +10,7 @@ from tok_assets.errors import UserError
 
 class EmbeddedTokenizer:
     def __init__(self, json_bytes: bytes, rank_of_id: Ids | None, id_of_rank: Ids | None) -> None:
-        self.json = json_bytes.decode()
+        self._description: dict[str, Any] = json.loads(json_bytes)
         self._rank_of_id, self._id_of_rank = rank_of_id, id_of_rank
 
     def decode(self, ids: Ids) -> str:
@@ -22,6 +22,12 @@ class EmbeddedTokenizer:
         """The id of the first of these added tokens that the tokenizer has."""
         added = {token["content"]: token["id"] for token in self._description.get("added_tokens") or ()}
         return next((self._in_file(added[spelling]) for spelling in spellings if spelling in added), None)
+
+    @property
+    def pad(self) -> int | None:
+        if padding := self._description.get("padding"):
+            return self._in_file(padding["pad_id"])
+        return self.special_id("[PAD]", "<pad>", "<|pad|>", "<|padding|>")
 
     @cached_property
     def frame(self) -> tuple[int | None, int | None]:
@@ -37,16 +43,15 @@ class EmbeddedTokenizer:
         return token_id if self._rank_of_id is None else int(self._rank_of_id[token_id])
 
     @cached_property
-    def _description(self) -> dict[str, Any]:
-        return json.loads(self.json)
-
-    @cached_property
     def _decoder(self) -> Any:
         try:
             import tokenizers
         except ImportError:
             raise UserError("Decoding needs the tokenizers package. Run `pip install tokenizers`.") from None
-        tokenizer = tokenizers.Tokenizer.from_str(self.json)
+        model = self._description["model"]
+        if model.get("dropout"):  # It plays no part in decoding, and 1.x cannot compile it.
+            model["dropout"] = None
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(self._description))
         # From 1.0 on, a tokenizer is a description that must be compiled; before, it decodes itself.
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 

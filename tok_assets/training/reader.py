@@ -184,8 +184,7 @@ class TokenFile(Documents):
     @property
     def pad(self) -> int:
         """The tokenizer's padding id, or else the separator."""
-        token_id = self.tokenizer.special_id("[PAD]", "<pad>", "<|pad|>", "<|padding|>")
-        return self.separator if token_id is None else token_id
+        return self.separator if self.tokenizer.pad is None else self.tokenizer.pad
 
     def hold_out(
         self, share: float = VALIDATION_SHARE, *, by: Literal["hash", "tail"] = "hash"

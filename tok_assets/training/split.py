@@ -1,7 +1,6 @@
 """Where validation data comes from: a source's own held-out corpora, or a share split off."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 
 import numpy as np
 import numpy.typing as npt
@@ -57,10 +56,14 @@ def held_out_siblings(files: Sequence[TokenFile]) -> list[TokenFile]:
     siblings = []
     for folder in sorted({folder for folder, _ in families}):
         for path in sorted(folder.glob("*.h5")):
-            with suppress(UserError):  # Not every HDF5 file in a folder holds tokens.
+            try:
                 other = TokenFile(path)
-                if other.split != "train" and (folder, other.family) in families and len(other):
-                    siblings.append(other)
+            except UserError:
+                if any(path.name.startswith(f"{file.path.stem}.") for file in files):
+                    raise  # By its name a sibling: going on would change the validation data without a word.
+                continue
+            if other.split != "train" and (folder, other.family) in families and len(other):
+                siblings.append(other)
     return siblings
 
 
