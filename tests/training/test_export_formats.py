@@ -1,4 +1,5 @@
 import json
+import os
 import struct
 import tracemalloc
 
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 from training_files import BOS, PAD, SEP, as_lists, corpora, numbered, quick, run_peer, start_tokens, stream, write_file
 
 from tok_assets.errors import UserError
+from tok_assets.files import descriptor, release_cache
 from tok_assets.training.exports import run, selection
 from tok_assets.training.exports.options import FORMATS, ExportOptions
+from tok_assets.training.reader import TokenFile
 
 
 @pytest.fixture
@@ -165,6 +168,16 @@ def test_the_shuffle_is_seeded_mixes_corpora_and_is_the_default_for_ordered_read
     assert {text[0] for text in first[:20]} == {"a", "b"}
     assert texts(export("megatron", *files)[0].path) == numbered(50, "a") + numbered(50, "b")
     assert llmc_ids(export("llmc", *files)[0].path) != llmc_ids(export("llmc", *files, shuffle="no")[0].path)
+
+
+def test_a_file_outside_the_page_cache_gives_the_same_export(tmp_path, export, monkeypatch):
+    monkeypatch.setattr(selection, "MAPPED_BYTES", 0)
+    path = write_file(tmp_path / "a.h5", numbered(20_000)).path
+    warm = texts(export("datatrove", TokenFile(path), max_tokens=9000)[0].path)
+    with descriptor(path) as fd:
+        os.fsync(fd)
+        release_cache(fd)
+    assert texts(export("datatrove", TokenFile(path), max_tokens=9000)[0].path) == warm
 
 
 @settings(quick, max_examples=25)

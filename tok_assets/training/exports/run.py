@@ -9,6 +9,7 @@ from tok_assets.training.exports import records, streams
 from tok_assets.training.exports.folder import export_folder
 from tok_assets.training.exports.job import Job, Written
 from tok_assets.training.exports.options import FORMATS, ExportOptions
+from tok_assets.training.exports.scattered import warm_cache
 from tok_assets.training.exports.selection import Selection
 from tok_assets.training.reader import VALIDATION_SHARE, Documents, TokenFile, require_one_vocabulary
 from tok_assets.training.split import held_out_siblings, split_off
@@ -57,6 +58,8 @@ def export(format: str, paths: Sequence[Path], out: Path, options: ExportOptions
         if any(map(len, parts))
     ]
     with export_folder(Path(out)) as folder:
+        if shuffle and not options.max_tokens:
+            warm_cache([file.mapped.fileno() for file in files])
         return [written for selection in selections for written in target.write(Job(selection, folder, options))]
 
 

@@ -4,7 +4,6 @@ Ids are read with `pread`, which keeps the process small however much it reads. 
 close together go through the mapping, since a system call for each would cost more than the copy.
 """
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -14,6 +13,7 @@ import numpy as np
 
 from tok_assets.arrays.layout import Ids, Int64s
 from tok_assets.errors import UserError
+from tok_assets.training.exports.scattered import read_scattered
 from tok_assets.training.ranges import Ranges, batches, offsets
 from tok_assets.training.reader import Documents, TokenFile
 from tok_assets.training.shuffle import shuffled
@@ -88,7 +88,7 @@ class Block:
 
         fds, bases = np.array([(f.mapped.fileno(), f.mapped.places["tokens"].byte_offset) for f in self.files]).T
         n_bytes, places = (stops - starts) * dtype.itemsize, bases[sources] + starts * dtype.itemsize
-        data = bytearray().join(map(os.pread, fds[sources].tolist(), n_bytes.tolist(), places.tolist()))
+        data = read_scattered(fds[sources].tolist(), places.tolist(), n_bytes.tolist())
         if len(data) != n_bytes.sum():
             raise UserError("A tokens file is shorter than its index says. Run `tok-assets verify` to find it.")
         return np.frombuffer(data, dtype)
