@@ -1,0 +1,71 @@
+"""The manual's snippets and the example, run on a real build of the sample."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from training_files import ROOT
+
+from tok_assets.training.exports.options import FORMATS, ExportOptions
+
+MANUAL = (ROOT / "docs/training.md").read_text()
+
+
+def snippets(language):
+    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+
+
+def run(folder, program, *arguments):
+    command = [Path(sys.executable).with_name(program), *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    shutil.copytree(ROOT / "data/corpora", folder / "data/corpora")
+    (folder / "tok-assets.toml").write_text("[tokenizer.train]\nvocab_size = 2000\n" + snippets("toml")[0])
+    run(folder, "tok-assets", "build")
+    return folder
+
+
+def test_every_format_and_option_has_its_row():
+    for name in [*FORMATS, *(option.name for option in fields(ExportOptions))]:
+        assert f"\n| `{name}` |" in MANUAL
+
+
+def test_the_python_snippets_run(project, monkeypatch, capsys):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(project)
+    names = {}
+    for snippet in snippets("python"):
+        exec(snippet, names)
+    assert capsys.readouterr().out.startswith("28 documents")
+    assert names["novel"].text(0) == names["ranked"].text(0) == Path("data/corpora/novel/01-letter-01.txt").read_text()
+    assert names["resumed"].epoch == 2
+    assert names["loss"].isfinite()
+
+
+def test_the_export_commands_and_settings_work(project):
+    for line in snippets("sh")[0].splitlines():
+        run(project, *shlex.split(line))
+    for name in "megatron/train.idx", "nanogpt/val.bin", "datatrove/train/train_000001.ds":
+        assert (project / "exports" / name).stat().st_size
+    by_command, by_asset = (project / folder / "megatron/train.bin" for folder in ("exports", "data/build/exports"))
+    assert by_command.read_bytes() == by_asset.read_bytes()
+
+
+def test_the_examples_loss_falls(project, monkeypatch, capsys):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(project)
+    runpy.run_path(str(ROOT / "examples/adaptive_softmax.py"))["main"](20)
+    runs = re.findall(r"loss ([\d.]+) ->.* -> ([\d.]+)", capsys.readouterr().out)
+    assert [float(last) < float(first) - 0.5 for first, last in runs] == [True, True]
