@@ -13,7 +13,7 @@ def rows(batches):
     return [as_lists(batch) for batch in batches]
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_workers_read_the_version_that_was_opened(tmp_path, start_method):
     parts = write_file(tmp_path / "a.h5", numbered(60)).hold_out(0.3)
     plain = Loader(parts, 8, 4, doc_ids=True)

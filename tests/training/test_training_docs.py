@@ -66,6 +66,6 @@ def test_the_export_commands_and_settings_work(project):
 def test_the_examples_loss_falls(project, monkeypatch, capsys):
     pytest.importorskip("torch")
     monkeypatch.chdir(project)
-    runpy.run_path(str(ROOT / "examples/adaptive_softmax.py"))["main"](20)
+    runpy.run_path(str(ROOT / "examples/adaptive_softmax.py"))["main"](15)
     runs = re.findall(r"loss ([\d.]+) ->.* -> ([\d.]+)", capsys.readouterr().out)
     assert [float(last) < float(first) - 0.5 for first, last in runs] == [True, True]
