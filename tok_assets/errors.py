@@ -1,5 +1,36 @@
 """The errors that a user can act on. Anything else that is raised is a fault of ours."""
 
+import difflib
+import re
+from collections.abc import Iterable
+
+_CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 class UserError(Exception):
     """A problem with the input, the settings or the machine. The message names the cause and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # Messages quote file names and fields, and end up on terminals.
+
+
+class Damaged(UserError):
+    """Something stored is not as it was written. The next build makes it anew."""
+
+
+def printable(text: str) -> str:
+    """`text` with each control code spelled out, except tab and newline."""
+    return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean `{nearest[0]}`?"
+    return f"Choose from: {listing(choices)}." if choices else "There are none."
+
+
+def listing(words: Iterable[str], most: int = 20) -> str:
+    items = list(words)
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -6,6 +6,7 @@
     docs       (n_docs,)    int64              the position of each document's separator
     hashes     (n_docs,)    uint64             XXH3-64 of each document's UTF-8 text
     tokenizer  (n_bytes,)   uint8              the tokenizer's JSON
+    parts      (5 n_parts,) uint64             internal, tokens files only: see stretches.py
     map, inverse, cutoffs                      as in rank_map.h5; adaptive files only
 
 Root attributes: format_version, separator, bos (-1 if none), vocab_size, vocabulary, fingerprint, and
@@ -19,7 +20,7 @@ import h5py
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.errors import UserError
+from tok_assets.errors import Damaged, UserError
 
 FORMAT_VERSION = 1
 
@@ -39,7 +40,7 @@ def open_file(path: str | Path) -> h5py.File:
     except FileNotFoundError:
         raise UserError(f"{path}: no such file. Run `tok-assets build` to make it.") from None
     except OSError as error:
-        raise UserError(f"{path}: not a readable HDF5 file ({error}). Run `tok-assets build` to remake it.") from None
+        raise Damaged(f"{path}: not a readable HDF5 file ({error}). Run `tok-assets build` to remake it.") from None
     version = file.attrs.get("format_version")
     if version != FORMAT_VERSION:
         file.close()
@@ -47,23 +48,6 @@ def open_file(path: str | Path) -> h5py.File:
             raise UserError(f"{path}: this HDF5 file was not written by tok-assets (it has no format_version).")
         raise UserError(f"{path}: format version {version} is newer than this release reads. Upgrade tok-assets.")
     return file
-
-
-def create_file(path: Path, **attributes: object) -> h5py.File:
-    """Start a file whose datasets can be written and mapped with plain file calls.
-
-    All of HDF5's own records fit the first block, so each new dataset lands at the end of the file.
-    """
-    file = h5py.File(path, "w", locking=False, meta_block_size=1 << 16, alignment_threshold=1, alignment_interval=64)
-    file.attrs.update(attributes, format_version=FORMAT_VERSION)
-    return file
-
-
-def allocate(file: h5py.File, name: str, length: int, dtype: npt.DTypeLike) -> int:
-    """Reserve a contiguous dataset without writing it, and return its byte offset."""
-    early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    return byte_offset(file.create_dataset(name, (length,), dtype, dcpl=early, fill_time="never"))
 
 
 def byte_offset(dataset: h5py.Dataset) -> int:

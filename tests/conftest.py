@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import Project
+
+from tok_assets import pool
+from tok_assets.corpus import packs, streams, tasks
+from tok_assets.tokenizer import encoder
+
+os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
+for name in ("DAGSTER_HOME", "TOK_ASSETS_CONFIG"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    """Scales every size down, so that a few kilobytes make many blocks, slices, parts, batches and pieces."""
+
+    def apply(part_bytes=256):
+        monkeypatch.setattr(packs, "PART_BYTES", part_bytes)
+        monkeypatch.setattr(streams, "BLOCK_BYTES", max(part_bytes // 2, 64))
+        monkeypatch.setattr(tasks, "GROUP_BYTES", 4 * part_bytes)
+        monkeypatch.setattr(tasks, "SLICE_BYTES", 4 * part_bytes)
+        monkeypatch.setattr(tasks, "FILE_COST_BYTES", 16)
+        monkeypatch.setattr(pool, "TASK_BYTES", 3 * part_bytes)
+        monkeypatch.setattr(encoder, "PIECE_BYTES", part_bytes)
+
+    return apply
+
+
+def pytest_sessionfinish(session):
+    """CI installs every browser and server, so a skipped test there is a test that was lost."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("TOK_ASSETS_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

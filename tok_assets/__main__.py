@@ -1,0 +1,3 @@
+from tok_assets.cli import main
+
+main()

@@ -1,0 +1,92 @@
+"""Tokenizers and packed arrays from Python, with no Dagster run and no build folder."""
+
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from tok_assets.arrays.pack import plan_tokens
+from tok_assets.config import ComputeSettings, ReadSettings, TokenizerSettings, TrainSettings, parse_table
+from tok_assets.corpus.build import assemble
+from tok_assets.corpus.model import Corpus
+from tok_assets.corpus.packs import PackWriter
+from tok_assets.corpus.sources import Source
+from tok_assets.errors import UserError
+from tok_assets.files import publish
+from tok_assets.pool import Pool
+from tok_assets.progress import Progress
+from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.training.reader import TokenFile
+
+
+def load_tokenizer(name: str | Path | None = None, **options: Any) -> Tokenizer:
+    """A tokenizer by hub name or path; GPT-2 by default. `options` are the keys of `[tokenizer]`."""
+    from tok_assets.tokenizer.load import load
+
+    return load(parse_table(TokenizerSettings, options | {"load": name and str(name)}, "tokenizer"), Path.cwd())
+
+
+def train_tokenizer(texts: Iterable[str], **options: Any) -> Tokenizer:
+    """A byte-level BPE. `options` are the keys of `[tokenizer]` and `[tokenizer.train]`."""
+    from tok_assets.tokenizer.train import train
+
+    training = {key: options.pop(key) for key in TrainSettings.__dataclass_fields__ if key in options}
+    settings = parse_table(TokenizerSettings, options | {"train": training}, "tokenizer")
+    with tempfile.TemporaryDirectory() as folder:
+        corpus = _store(texts, Path(folder), Progress())
+        return train(corpus.texts, corpus.n_bytes, settings, lambda notice: warnings.warn(notice, stacklevel=3))
+
+
+def pack(
+    texts: Iterable[str], tokenizer: Tokenizer, path: str | Path, *, progress: bool = False, workers: int | None = None
+) -> TokenFile:
+    """Encode a list or iterator of texts into a tokens file, on all cores and in flat memory, and open it.
+
+    As in a build, empty and blank texts are left out.
+    """
+    path, told = Path(path), Progress()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent)))
+        pool = stack.enter_context(closing(Pool(ComputeSettings(workers))))
+        if progress:
+            from tok_assets.terminal import showing
+
+            stack.enter_context(showing(told))
+        corpus = _store(texts, folder, told)
+        (temporary := folder / "work" / "tokens.h5").parent.mkdir()
+        plan_tokens(corpus, tokenizer, None, pool, told).write(temporary)
+        publish(temporary, path)
+    if n_empty := corpus.tally["empty"]:
+        warnings.warn(f"{n_empty:,} empty or blank texts were left out.", stacklevel=2)
+    return TokenFile(path)
+
+
+def _store(texts: Iterable[str], folder: Path, progress: Progress) -> Corpus:
+    """The texts as a corpus, which can be read again and by other processes."""
+    with (folder / "texts.pack").open("wb") as file:
+        writer, n_docs = PackWriter(file, "texts.pack", Counter(), dedup=False), 0
+        for batch, n_bytes in _utf8_batches(texts):
+            writer.add(batch, range(n_docs, n_docs + len(batch)), "texts")
+            progress.expect("Reading", n_bytes)(n_bytes)
+            n_docs += len(batch)
+        return assemble(Source("texts", ReadSettings()), folder, {"": [writer.finish()]})
+
+
+def _utf8_batches(texts: Iterable[str]) -> Iterator[tuple[list[bytes], int]]:
+    if isinstance(texts, str):
+        raise UserError("`texts` is one string, so each letter would be a document. Put it in a list.")
+    batch, n_bytes = [], 0
+    for number, text in enumerate(texts):
+        try:
+            batch.append(b"" if text is None else str.encode(text))
+        except (TypeError, UnicodeEncodeError) as error:
+            raise UserError(f"Text {number} is not a valid string ({error}). Repair or remove it.") from None
+        n_bytes += len(batch[-1]) + 1
+        if n_bytes > 1 << 20:
+            yield batch, n_bytes
+            batch, n_bytes = [], 0
+    yield batch, n_bytes

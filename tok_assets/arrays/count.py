@@ -1,0 +1,58 @@
+"""The `counts` stage: how often each id occurs in a tokens file."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tok_assets.arrays.file import ArrayFile, Plan, write_file
+from tok_assets.arrays.layout import Ids, Int64s
+from tok_assets.arrays.stretches import Stretch, stretches_of
+from tok_assets.fingerprints import fingerprint
+from tok_assets.pool import Pool, batched
+from tok_assets.progress import Progress
+
+COUNTS_VERSION = 1
+
+
+def counts_fingerprint(tokens: str) -> str:
+    return fingerprint("counts", COUNTS_VERSION, tokens)
+
+
+def plan_counts(name: str, tokens: ArrayFile, pool: Pool, progress: Progress) -> Plan:
+    version = counts_fingerprint(tokens.fingerprint)
+
+    def write(path: Path) -> float:
+        attributes = {key: tokens.attributes[key] for key in ("vocab_size", "vocabulary", "split")}
+        write_file(path, {"counts": count_file(tokens, pool, progress)}, attributes | {"fingerprint": version})
+        return 0.0
+
+    return Plan("counts", name, version, write)
+
+
+def count_file(tokens: ArrayFile, pool: Pool, progress: Progress) -> Int64s:
+    _, n_tokens, dtype = tokens.places["tokens"]
+    vocab_size = tokens.attributes["vocab_size"]
+    pool.expect(n_tokens // 2)
+    advance = progress.expect("Counting", n_tokens * dtype.itemsize)
+    counts = np.zeros(vocab_size, np.int64)
+    batches = batched(stretches_of(tokens), lambda stretch: stretch.n_tokens * dtype.itemsize, scale=2)
+    for more in pool.map(functools.partial(count_batch, dtype, vocab_size), batches):
+        counts += more
+        advance(int(more.sum()) * dtype.itemsize)
+    return counts
+
+
+def count_batch(dtype: np.dtype[Any], vocab_size: int, stretches: list[Stretch]) -> Int64s:
+    """Runs on a worker."""
+    counts = np.zeros(vocab_size, np.int64)
+    for stretch in stretches:
+        add_counts(counts, stretch.read_intact(dtype).tokens)
+    return counts
+
+
+def add_counts(counts: Int64s, token_ids: Ids) -> None:
+    step = 1 << 19
+    for at in range(0, len(token_ids), step):
+        counts += np.bincount(token_ids[at : at + step], minlength=len(counts))

@@ -1,0 +1,139 @@
+"""HDF5 files as the stages use them: the library lays a file out, and plain file calls move the data.
+
+So any number of workers can fill one file, and a full disk is an ordinary `OSError`.
+"""
+
+import io
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import numpy.typing as npt
+
+from tok_assets.arrays.layout import FORMAT_VERSION, byte_offset, open_file
+from tok_assets.errors import Damaged
+from tok_assets.files import descriptor, write_at
+
+Array = npt.NDArray[Any]
+
+
+class Place(NamedTuple):
+    """Where a dataset stands in its file."""
+
+    offset: int
+    length: int
+    dtype: np.dtype[Any]
+
+    def at(self, index: int) -> int:
+        return self.offset + index * self.dtype.itemsize
+
+
+class Reserved(NamedTuple):
+    """A dataset that will be filled later."""
+
+    length: int
+    dtype: npt.DTypeLike
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An HDF5 file that can be written if it is needed. Making a plan does no work."""
+
+    asset: str
+    name: str | None
+    fingerprint: str
+    # Writes the file at a path in a folder of its own, and returns the share of it that was reused.
+    write: Callable[[Path], float]
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    """A stored file's attributes and places. `file["counts"]` reads a dataset."""
+
+    path: Path
+    attributes: dict[str, Any]
+    places: dict[str, Place]
+
+    @classmethod
+    def open(cls, path: Path) -> "ArrayFile":
+        try:
+            with open_file(path) as file:
+                places = {name: Place(byte_offset(data), data.size, data.dtype) for name, data in file.items()}
+                values = {key: value if isinstance(value, str) else int(value) for key, value in file.attrs.items()}
+        except (OSError, KeyError, RuntimeError, AttributeError) as error:
+            raise Damaged(f"{path} is damaged ({error}). Run `tok-assets build` to remake it.") from None
+        return cls(path, values, places)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.attributes["fingerprint"]
+
+    def __getitem__(self, name: str) -> Array:
+        return self.read(name, 0, self.places[name].length)
+
+    def read(self, name: str, start: int, stop: int) -> Array:
+        place = self.places[name]
+        with descriptor(self.path) as fd:
+            return read_array(fd, place.at(start), stop - start, place.dtype)
+
+
+def read_array(fd: int, offset: int, length: int, dtype: npt.DTypeLike) -> Array:
+    """Shorter than `length` if the file ends early."""
+    array = np.empty(length, dtype)
+    view, n_bytes = array.view(np.uint8).data, 0
+    while n_bytes < len(view) and (more := os.preadv(fd, [view[n_bytes:]], offset + n_bytes)):
+        n_bytes += more
+    return array[: n_bytes // array.itemsize]
+
+
+def write_file(path: Path, datasets: Mapping[str, Array | Reserved], attributes: Mapping[str, object]) -> ArrayFile:
+    """Write the header and the given arrays, and leave reserved datasets as they are.
+
+    Datasets stand in the order given. So a file can be written again with its last dataset longer,
+    and what was streamed there meanwhile stays in place.
+    """
+    header, places = _Recording(), {}
+    early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    attributes = {"format_version": FORMAT_VERSION, **attributes}
+    with h5py.File(header, "w", alignment_threshold=1, alignment_interval=4096) as file:
+        file.attrs.update(attributes)
+        for name, data in datasets.items():
+            length = data.length if isinstance(data, Reserved) else len(data)
+            dataset = file.create_dataset(name, (length,), data.dtype, dcpl=early, fill_time="never")
+            places[name] = Place(byte_offset(dataset), length, dataset.dtype)
+    with descriptor(path, os.O_WRONLY | os.O_CREAT) as fd:
+        for offset, record in header.writes:
+            write_at(fd, record, offset)
+        for name, data in datasets.items():
+            if not isinstance(data, Reserved):
+                write_at(fd, np.ascontiguousarray(data), places[name].offset)
+        os.ftruncate(fd, header.size)
+    return ArrayFile(path, dict(attributes), places)
+
+
+class _Recording(io.RawIOBase):
+    """Takes down HDF5's own writes. With the data left out, they are a few kilobytes."""
+
+    def __init__(self) -> None:
+        self.writes: list[tuple[int, bytes]] = []
+        self.size = 0
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def write(self, data: Any) -> int:
+        self.writes.append((self._position, bytes(data)))
+        self._position += len(data)
+        self.size = max(self.size, self._position)
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = size or 0
+        return self.size

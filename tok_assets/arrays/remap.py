@@ -1,0 +1,74 @@
+"""The `adaptive` stage: a tokens file with each id replaced by its rank."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, write_file
+from tok_assets.arrays.layout import Ids
+from tok_assets.arrays.rank import meaning_of
+from tok_assets.arrays.stretches import SLICE_TOKENS, DamagedFile, Stretch, release_tokens, stretches_of, write_stretch
+from tok_assets.errors import UserError
+from tok_assets.fingerprints import fingerprint
+from tok_assets.pool import Pool, batched
+from tok_assets.progress import Progress
+
+ADAPTIVE_VERSION = 1
+
+
+def adaptive_fingerprint(tokens: str, rank_map: ArrayFile) -> str:
+    return fingerprint("adaptive", ADAPTIVE_VERSION, tokens, meaning_of(rank_map))
+
+
+def plan_adaptive(name: str, tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progress) -> Plan:
+    if tokens.attributes["vocabulary"] != rank_map.attributes["tokenizer_vocabulary"]:
+        raise UserError(f"{tokens.path} and the rank map come from different tokenizers. Run `tok-assets build`.")
+    write = functools.partial(_write, tokens, rank_map, pool, progress)
+    return Plan("adaptive", name, adaptive_fingerprint(tokens.fingerprint, rank_map), write)
+
+
+def adaptive_attributes(tokens: ArrayFile, rank_map: ArrayFile) -> dict[str, object]:
+    ranks, bos = rank_map["map"], tokens.attributes["bos"]
+    return tokens.attributes | {
+        "fingerprint": adaptive_fingerprint(tokens.fingerprint, rank_map),
+        "vocabulary": rank_map.attributes["vocabulary"],
+        "separator": int(ranks[tokens.attributes["separator"]]),
+        "bos": int(ranks[bos]) if bos >= 0 else -1,
+    }
+
+
+def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progress, path: Path) -> float:
+    _, n_tokens, dtype = tokens.places["tokens"]
+    datasets: dict[str, Array | Reserved] = {"tokenizer": tokens["tokenizer"]}
+    datasets |= {name: rank_map[name] for name in ("map", "inverse", "cutoffs")}
+    datasets |= {name: Reserved(*tokens.places[name][1:]) for name in ("docs", "hashes", "tokens")}
+    output = write_file(path, datasets, adaptive_attributes(tokens, rank_map))
+    pool.expect(n_tokens // 2)
+    advance = progress.expect("Remapping", n_tokens * dtype.itemsize)
+    batches = batched(stretches_of(tokens), lambda stretch: stretch.n_tokens * dtype.itemsize)
+    for n_done in pool.map(functools.partial(remap_batch, tokens, output), batches):
+        n_tokens -= n_done
+        advance(n_done * dtype.itemsize)
+    if n_tokens:
+        raise DamagedFile(tokens.path)
+    return 0.0
+
+
+def remap_batch(tokens: ArrayFile, output: ArrayFile, stretches: list[Stretch]) -> int:
+    """Runs on a worker, and returns how many tokens it wrote."""
+    ranks = output["map"]
+    for stretch in stretches:
+        arrays = stretch.read_intact(ranks.dtype)
+        remap_in_place(arrays.tokens, ranks)
+        release_tokens(tokens, stretch.first_token, stretch.first_token + stretch.n_tokens)
+        write_stretch(output, arrays, stretch.first_token, stretch.first_doc)
+    start, stop = stretches[0].first_token, stretches[-1].first_token + stretches[-1].n_tokens
+    release_tokens(output, start, stop)
+    return stop - start
+
+
+def remap_in_place(token_ids: Ids, ranks: Ids) -> None:
+    for at in range(0, len(token_ids), SLICE_TOKENS):
+        some = token_ids[at : at + SLICE_TOKENS]
+        np.take(ranks, some.astype(np.intp), out=some, mode="wrap")  # The ids are in range; "raise" would buffer.

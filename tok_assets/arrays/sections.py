@@ -1,0 +1,69 @@
+"""What a worker encodes at a time: one part, or one section of a document that is too long for a part."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from tok_assets.arrays.layout import id_dtype
+from tok_assets.arrays.stretches import Arrays, Stretch
+from tok_assets.corpus import packs
+from tok_assets.corpus.model import Corpus, Part
+from tok_assets.documents import Packed
+from tok_assets.errors import UserError
+from tok_assets.tokenizer.encoder import Encoder
+
+
+class Section(NamedTuple):
+    key: bytes  # Names the ids: equal keys mean equal ids, in any corpus or run.
+    part: Part
+    start: int  # Bytes of the part. In a long document, the true borders are the safe cuts that follow these.
+    stop: int
+    checks_text: bool = True  # One section checks a long document's checksum for all.
+    stored: Stretch | None = None
+
+    @property
+    def n_bytes(self) -> int:
+        return self.stop - self.start
+
+
+def sections_of(corpus: Corpus, encoding: str) -> Iterator[Section]:
+    for part in corpus.manifest.parts:
+        step = packs.max_part_bytes() if part.is_long_document else part.n_bytes
+        for start in range(0, part.n_bytes, step):
+            key = xxhash.xxh3_128_digest(f"{encoding} {start} {step}".encode() + part.digest)
+            yield Section(key, part, start, min(start + step, part.n_bytes))
+
+
+def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
+    """`folder` is the corpus's."""
+    facts, part = encoder.facts, section.part
+    if part.is_long_document:
+        packed, hashes = _encode_long(section, folder, encoder), part.index(folder)["hash"][: section.start == 0]
+    else:
+        texts, index = part.read(folder)
+        packed, hashes = encoder.pack(texts), index["hash"]
+        for span in part.spans:
+            packs.release(folder, span)
+    assert packed.tokens.max(initial=0) < facts.vocab_size
+    assert len(packed.docs) == len(hashes) and (packed.tokens[packed.docs] == facts.separator).all()
+    return Arrays(packed.tokens.astype(id_dtype(facts.vocab_size)), packed.docs, np.ascontiguousarray(hashes))
+
+
+def _encode_long(section: Section, folder: Path, encoder: Encoder) -> Packed:
+    (span,) = section.part.spans
+    if section.checks_text:
+        packs.check_text(folder, span)
+    read = functools.partial(packs.read_range, folder, span)
+    try:
+        pieces = list(encoder.encode_stretch(read, section.part.n_bytes, section.start, section.stop))
+    except UserError as error:
+        file, line = packs.origin(span, *packs.read_index(folder, span), 0)
+        raise type(error)(f"{file}:{line}: {error}") from None
+    opening = encoder.facts.opening if section.start == 0 else []
+    return Packed(
+        np.concatenate([opening, *pieces], dtype=np.uint32, casting="unsafe"), np.zeros(len(opening[:1]), np.int64)
+    )

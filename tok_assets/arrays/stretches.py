@@ -1,0 +1,99 @@
+"""Stretches: the ids, positions and hashes of one part (or section of a long document), with their checksum.
+
+A tokens file lists its stretches in `parts`. That makes it the cache for the next run, lets later
+stages work on it in parallel, and shows any damage to whoever reads it.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from tok_assets.arrays.file import Array, ArrayFile, read_array
+from tok_assets.arrays.layout import Ids, Int64s
+from tok_assets.errors import Damaged, printable
+from tok_assets.files import descriptor, release_cache, write_at
+
+ROW = np.dtype([("key", "V16"), ("n_tokens", "<i8"), ("n_docs", "<i8"), ("checksum", "<u8")])
+SLICE_TOKENS = 1 << 16  # numpy widens ids to 8 bytes to count or look up; this many stay in the cache.
+
+
+class Arrays(NamedTuple):
+    tokens: Ids
+    docs: Int64s  # Counted from the stretch's start.
+    hashes: Array
+
+    def checksum(self) -> int:
+        checksum = xxhash.xxh3_64()
+        for array in self:
+            checksum.update(array.data)
+        return checksum.intdigest()
+
+
+class Stretch(NamedTuple):
+    key: bytes
+    n_tokens: int
+    n_docs: int
+    checksum: int
+    path: Path
+    offsets: tuple[int, int, int]  # Of its tokens, docs and hashes in that file.
+    first_token: int  # What the file's `docs` count from.
+    first_doc: int
+
+    def read(self, dtype: np.dtype[Any]) -> Arrays | None:
+        """None if it is gone or damaged."""
+        try:
+            with descriptor(self.path) as fd:
+                tokens = read_array(fd, self.offsets[0], self.n_tokens, dtype)
+                docs = read_array(fd, self.offsets[1], self.n_docs, "<i8") - self.first_token
+                arrays = Arrays(tokens, docs, read_array(fd, self.offsets[2], self.n_docs, "<u8"))
+        except FileNotFoundError:
+            return None
+        return arrays if arrays.checksum() == self.checksum else None
+
+    def read_intact(self, dtype: np.dtype[Any]) -> Arrays:
+        if (arrays := self.read(dtype)) is None:
+            raise DamagedFile(self.path)
+        return arrays
+
+
+class DamagedFile(Damaged):
+    def __init__(self, path: Path, fault: str = "does not match its checksums") -> None:
+        super().__init__(path, fault)
+        self.path, self._fault = path, fault
+
+    def __str__(self) -> str:
+        return printable(f"{self.path} {self._fault}. Run `tok-assets build` to remake it.")
+
+
+def stretches_of(file: ArrayFile) -> Iterator[Stretch]:
+    """In order. In a file that is still being written, those that are not there yet have an empty key."""
+    first_token = first_doc = 0
+    for key, n_tokens, n_docs, checksum in file["parts"].view(ROW).tolist():
+        if not (0 <= n_tokens < 1 << 32 and 0 <= n_docs <= n_tokens):
+            raise DamagedFile(file.path)
+        offsets = _offsets(file, first_token, first_doc)
+        yield Stretch(key, n_tokens, n_docs, checksum, file.path, offsets, first_token, first_doc)
+        first_token += n_tokens
+        first_doc += n_docs
+
+
+def write_stretch(file: ArrayFile, arrays: Arrays, first_token: int, first_doc: int) -> None:
+    offsets = _offsets(file, first_token, first_doc)
+    with descriptor(file.path, os.O_WRONLY) as fd:
+        for array, offset in zip(arrays._replace(docs=arrays.docs + first_token), offsets, strict=True):
+            write_at(fd, array, offset)
+
+
+def release_tokens(file: ArrayFile, start: int, stop: int) -> None:
+    tokens = file.places["tokens"]
+    if start < stop:
+        with descriptor(file.path) as fd:
+            release_cache(fd, tokens.at(start), tokens.at(stop) - tokens.at(start))
+
+
+def _offsets(file: ArrayFile, first_token: int, first_doc: int) -> tuple[int, int, int]:
+    return file.places["tokens"].at(first_token), file.places["docs"].at(first_doc), file.places["hashes"].at(first_doc)

@@ -1,0 +1,86 @@
+"""The `tok-assets` command: its arguments and its errors. Each command is a module in `commands/`."""
+
+import argparse
+import dataclasses
+import gc
+import importlib
+import os
+import sys
+import typing
+from collections.abc import Sequence
+
+from tok_assets.errors import UserError
+from tok_assets.training.exports.options import FORMATS, ExportOptions
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tok-assets", description="Folders of text to exact, current token arrays.")
+    parser.add_argument(
+        "--config", metavar="FILE", help="the settings (default: $TOK_ASSETS_CONFIG or ./tok-assets.toml)"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, takes_source: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        sub.add_argument("--config", metavar="FILE", default=argparse.SUPPRESS, help="the settings file")
+        sub.set_defaults(source=[])
+        if takes_source:
+            sub.add_argument(
+                "--source", metavar="PATH", action="append", help="one more corpus: a folder, file, glob or URL"
+            )
+        return sub
+
+    def add_corpora(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("corpora", metavar="CORPUS", nargs="*", help="default: all")
+
+    command("build", "build every corpus; the tokenizer and the rank map are refitted if their inputs changed")
+    add_corpora(command("refresh", "bring corpora up to date; ids keep their meaning"))
+    command("inspect", "show what a build would do").add_argument(
+        "path", nargs="?", help="a source, or a corpus's name"
+    )
+    command("status", "say what is current or stale, and why").add_argument(
+        "--json", action="store_true", help="for programs"
+    )
+    show = command("show", "print a document, where it came from, and its tokens")
+    show.add_argument("corpus")
+    show.add_argument("number", type=int, help="from 0")
+    show.add_argument("--all", action="store_true", help="do not cut a long document short")
+    add_corpora(command("verify", "check all outputs against the sources, in full"))
+    export = command("export", "write the arrays in a trainer's format")
+    export.add_argument("format", choices=FORMATS)
+    add_corpora(export)
+    export.add_argument("--out", metavar="DIR", required=True, help="the folder to write to")
+    for option in dataclasses.fields(ExportOptions):
+        choices = typing.get_args(option.type) or None
+        flag, text = f"--{option.name.replace('_', '-')}", option.metadata["help"].replace("%", "%%")
+        export.add_argument(flag, type=type(option.default), choices=choices, help=text)
+    command("clean", "delete the outputs of removed corpora, and unfinished work")
+    command("init", "write commented settings and a workspace.yaml here", takes_source=False)
+    ui = command("ui", "start the Dagster UI and its daemon, on loopback", takes_source=False)
+    ui.add_argument("--port", type=int, default=3000, help="default: 3000")
+    return parser
+
+
+def run_command(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit code."""
+    arguments = make_parser().parse_args(argv)
+    try:
+        return importlib.import_module(f"tok_assets.commands.{arguments.command}").run(arguments) or 0
+    except BrokenPipeError:
+        return 141  # The reader has gone, as with `| head`.
+    except (UserError, OSError) as error:
+        print(f"error: {UserError(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. Earlier outputs are whole, and the next run resumes.", file=sys.stderr)
+        return 130
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here multiplies matrices; its threads spin at start.
+    gc.set_threshold(100_000, 50, 100)  # Importing Dagster makes a million objects and no garbage.
+    sys.setswitchinterval(0.0005)  # The threads that feed the workers share the interpreter with that import.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = run_command()
+    gc.freeze()  # Spares the exit a last collection.
+    sys.exit(code)

@@ -1,0 +1,92 @@
+"""What the commands share: their settings, their run, and the closing summary."""
+
+import dataclasses
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tok_assets.config import CorpusSettings, Settings, load_settings
+from tok_assets.corpus.listing import is_remote, split_glob
+from tok_assets.corpus.sources import corpus_name
+from tok_assets.errors import UserError, listing
+from tok_assets.run import Run
+from tok_assets.status import removed_corpora
+from tok_assets.terminal import counted, say, short, showing, table
+
+_LEFT_OUT = {
+    "skipped": "unreadable, skipped",
+    "empty": "empty",
+    "repeats": "repeats dropped",
+    "passed over": "passed over",
+    "header rows": "header or title rows",
+    "markers": "markers taken as borders",
+}
+
+
+def settings_of(arguments: Namespace) -> Settings:
+    settings = load_settings(arguments.config)
+    for source in arguments.source:
+        name, location = named_source(source)
+        if name in settings.corpus and settings.corpus[name].source not in (None, location):
+            raise UserError(f"There is already a corpus `{name}`. Rename {source}, or name it with [corpus.NAME].")
+        read = dataclasses.asdict(settings.corpus.get(name) or settings.read)
+        read["source"] = location
+        settings = dataclasses.replace(settings, corpus=settings.corpus | {name: CorpusSettings(**read)})
+    return settings
+
+
+def named_source(source: str) -> tuple[str, str]:
+    """A corpus's name and location, from a path on the command line."""
+    location = source if is_remote(source) else os.path.abspath(os.path.expanduser(source))
+    root, glob = split_glob(location.rstrip("/"))
+    return corpus_name(os.path.basename(root), is_folder=bool(glob) or os.path.isdir(root)).lstrip("."), location
+
+
+@contextmanager
+def open_run(arguments: Namespace, *, keeps_ids: bool = False) -> Iterator[Run]:
+    with Run(settings_of(arguments), keeps_ids=keeps_ids) as run, showing(run.progress):
+        yield run
+
+
+def chosen_corpora(run: Run, names: list[str]) -> list[str]:
+    """The named corpora, or all."""
+    if not run.sources:
+        folder = run.settings.resolve(run.settings.paths.corpora)
+        raise UserError(
+            f"There are no corpora in {folder}. Put a folder or file of text there, set [paths] corpora, "
+            "or pass --source PATH."
+        )
+    return sorted({run.source(name).name for name in names}) or list(run.sources)
+
+
+def summarize(run: Run, names: list[str]) -> None:
+    store = run.store
+    if fit := store.fit():
+        say(fit.tokenizer.facts.describe())
+    assets = ["tokens", "adaptive"] if run.settings.adaptive.enabled else ["tokens"]
+    rows, notes = [["corpus", "documents", "tokens", "bytes/token", *(f"{asset} file" for asset in assets)]], []
+    for name in names:
+        corpus, tokens = store.corpus(name), store.arrays("tokens", name)
+        if corpus and tokens:
+            n_tokens = tokens.places["tokens"].length
+            figures = [f"{corpus.n_docs:,}", f"{n_tokens:,}", f"{corpus.n_bytes / n_tokens:.2f}" if n_tokens else "-"]
+            rows.append([name, *figures, *(short(store.path(asset, name)) for asset in assets)])
+            facts_of = [f"{corpus.tally[key]:,} {words}" for key, words in _LEFT_OUT.items() if corpus.tally[key]]
+            facts_of += [f"held out as {corpus.manifest.split} data"] * (corpus.manifest.split != "train")
+            report = f"; see {short(store.report_path(name))}" if store.report_path(name).exists() else ""
+            notes += [f"{name}: {', '.join(facts_of)}{report}"] * bool(facts_of)
+    say()
+    table(rows, right=(1, 2, 3))
+    notes += [f"Exported as {format}: {short(store.export_folder(format))}" for format in run.settings.export.formats]
+    for note in ["", *notes] if notes else []:
+        say(note)
+    report_removed(run)
+
+
+def report_removed(run: Run) -> None:
+    if removed := removed_corpora(run):
+        say(
+            f"{counted(len(removed), 'source')} removed: {listing(removed)}. The outputs are kept, but the next "
+            "`tok-assets build` leaves them out; `tok-assets clean` deletes them."
+        )

@@ -1,0 +1,30 @@
+"""`tok-assets status`"""
+
+import json
+from argparse import Namespace
+
+from tok_assets.commands.common import open_run, report_removed
+from tok_assets.status import Reasons, status_of
+from tok_assets.terminal import table
+
+
+def run(arguments: Namespace) -> None:
+    with open_run(arguments) as run:
+        status = status_of(run)
+    if arguments.json:
+        corpora = {
+            name: {"current": name not in status.stale, "split": run.sources[name].split, "assets": _as_json(reasons)}
+            for name, reasons in status.corpora.items()
+        }
+        print(json.dumps({"corpora": corpora, "shared": _as_json(status.shared), "removed": status.removed}, indent=2))
+        return
+    rows = [[asset, "stale" if reason else "current", reason or ""] for asset, reason in status.shared.items()]
+    for name, reasons in status.corpora.items():
+        stale = [asset for asset, reason in reasons.items() if reason]
+        rows.append([name, "stale", f"{', '.join(stale)}: {reasons[stale[0]]}"] if stale else [name, "current", ""])
+    table(rows)
+    report_removed(run)
+
+
+def _as_json(reasons: Reasons) -> dict[str, object]:
+    return {asset: {"current": reason is None, "reason": reason} for asset, reason in reasons.items()}

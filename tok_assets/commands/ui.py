@@ -1,0 +1,32 @@
+"""`tok-assets ui`"""
+
+import os
+import socket
+import sys
+from argparse import Namespace
+
+from tok_assets.config import CONFIG_VARIABLE, find_settings_file, load_settings
+from tok_assets.corpus.sources import discover
+from tok_assets.errors import UserError
+from tok_assets.orchestration.home import dagster_home, open_instance
+from tok_assets.orchestration.partitions import sync_partitions
+from tok_assets.terminal import say
+
+HOST = "127.0.0.1"
+
+
+def run(arguments: Namespace) -> None:
+    settings = load_settings(arguments.config)
+    try:
+        socket.create_server((HOST, arguments.port)).close()
+    except (OSError, OverflowError) as error:
+        raise UserError(f"Port {arguments.port} cannot be used ({error}). Pass another with --port.") from None
+    with open_instance(settings) as instance:
+        sync_partitions(instance, list(discover(settings)))
+    os.environ["DAGSTER_HOME"] = str(dagster_home(settings))
+    if file := find_settings_file(arguments.config):
+        os.environ[CONFIG_VARIABLE] = str(file)
+    os.chdir(settings.root)
+    code = ["-w", "workspace.yaml"] if os.path.exists("workspace.yaml") else ["-m", "tok_assets.definitions"]
+    say(f"The UI will be at http://{HOST}:{arguments.port}. Ctrl-C stops it.")
+    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *code, "-h", HOST, "-p", str(arguments.port)])

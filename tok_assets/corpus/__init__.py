@@ -1,0 +1,1 @@
+"""From sources to documents to parts. Start at build.py."""

@@ -1,0 +1,196 @@
+"""The `corpus` stage: read what has changed, keep the rest, and put the parts in order."""
+
+import os
+import posixpath
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import msgspec
+
+from tok_assets.config import ReadSettings
+from tok_assets.corpus import held_out, names, packs, tasks
+from tok_assets.corpus.dedup import drop_repeats
+from tok_assets.corpus.listing import File
+from tok_assets.corpus.model import Corpus, Manifest, Part
+from tok_assets.corpus.packs import Pack, PackWriter, Span
+from tok_assets.corpus.problems import BadInput, Problem, Reading
+from tok_assets.corpus.reading import Slice, read_file
+from tok_assets.corpus.sources import Source, stamp_of, unpacked_copy_error
+from tok_assets.documents import BORDER
+from tok_assets.errors import UserError, printable
+from tok_assets.fingerprints import fingerprint
+from tok_assets.pool import Pool
+from tok_assets.progress import Progress
+
+
+class Task(NamedTuple):
+    pack: Path
+    root: str
+    files: list[File]
+    share: Slice | None
+    settings: ReadSettings
+    is_dataset: bool
+
+
+def read_corpus(source: Source, folder: Path, earlier: Corpus | None, pool: Pool, progress: Progress) -> Corpus:
+    """Write the packs that `folder` lacks. The earlier corpus stays whole until the result is saved."""
+    if source.error:
+        raise UserError(source.error)
+    if source.settings.on_error == "fail":
+        for problem in source.left_out:
+            if problem.fix:
+                raise stop_at(problem, source)
+    folder.mkdir(parents=True, exist_ok=True)
+    present = set(os.listdir(folder))
+    known = earlier.manifest.groups if earlier else {}
+    known = {key: group for key, group in known.items() if all(pack.name in present for pack in group)}
+    if earlier and earlier.manifest.signature == source.signature and len(known) == len(earlier.manifest.groups):
+        return earlier
+
+    groups = {fingerprint(source.rules, stamp_of(files)): files for files in tasks.groups(source.files)}
+    changed = {key: files for key, files in groups.items() if key not in known}
+    read = known | _read_groups(changed, source, folder, pool, progress)
+    return assemble(source, folder, {key: read[key] for key in groups})
+
+
+def read_task(task: Task) -> Pack:
+    """Runs on a worker. What stops the build is returned, since only the driver knows a slice's line numbers."""
+    if finished := packs.read_summary(task.pack):
+        return finished
+    temporary = task.pack.with_suffix(f".{secrets.token_hex(4)}.partial")
+    try:
+        with temporary.open("wb") as file, ExitStack() as stack:
+            reading = Reading(task.settings, _reporter(task.pack.with_suffix(".report"), stack), task.is_dataset)
+            writer = PackWriter(file, task.pack.name, reading.tally, dedup=task.settings.dedup)
+            for source_file in task.files:
+                for texts, lines in read_file(task.root, source_file, reading, task.share):
+                    writer.add(texts, lines, reading.file)
+            pack = writer.finish(reading.n_lines, reading.first_members)
+        temporary.replace(task.pack)
+    except BadInput as error:
+        return Pack(task.pack.name, [], 0, {}, {}, {}, failure=error.problem)
+    finally:
+        temporary.unlink(missing_ok=True)
+    return pack
+
+
+def assemble(source: Source, folder: Path, groups: dict[str, list[Pack]]) -> Corpus:
+    tally: Counter[str] = Counter("skipped" if problem.fix else "passed over" for problem in source.left_out)
+    spans = []
+    for pack, first_line in _numbered(groups.values()):
+        tally.update(pack.tally)
+        spans += [msgspec.structs.replace(span, first_line=first_line) for span in pack.spans]
+    _refuse_unclear_archives(source, groups, tally)
+    if source.settings.dedup:
+        spans = drop_repeats(folder, spans)
+    parts = [part for run in _runs(spans) if (part := _part(folder, run)).n_docs]
+    tally["repeats"] = sum(span.n_docs for span in spans) - sum(part.n_docs for part in parts)
+    content = fingerprint([part.digest for part in parts])
+    manifest = Manifest(
+        source.signature, source.rules, content, source.split, source.family, source.n_bytes, +tally, groups, parts
+    )
+    return Corpus(source.name, folder, manifest)
+
+
+def report_of(source: Source, corpus: Corpus) -> Iterator[Problem]:
+    """Everything that was passed over or skipped, with the reason."""
+    yield from map(_printable, source.left_out)
+    for pack, first_line in _numbered(corpus.manifest.groups.values()):
+        path = (corpus.folder / pack.name).with_suffix(".report")
+        if path.exists():
+            with path.open("rb") as lines:
+                yield from (_moved(msgspec.json.decode(line, type=Problem), first_line) for line in lines)
+
+
+def stop_at(problem: Problem, source: Source) -> UserError:
+    return UserError(f'{source.root}/{problem} To go on without it, set on_error = "skip".')
+
+
+def _read_groups(
+    groups: dict[str, list[File]], source: Source, folder: Path, pool: Pool, progress: Progress
+) -> dict[str, list[Pack]]:
+    work: list[tuple[str, int, Task]] = []
+    for key, files in groups.items():
+        shares = tasks.slices(source.root, files[0], source.settings) if len(files) == 1 else []
+        for share in [*shares] or [None]:
+            path = folder / f"{fingerprint(key, share)}.pack"
+            n_bytes = sum(file.size for file in files) // max(len(shares), 1)
+            work.append((key, n_bytes, Task(path, source.root, files, share, source.settings, source.is_dataset)))
+    total_bytes = sum(n_bytes for _, n_bytes, _ in work)
+    pool.expect(total_bytes + tasks.FILE_COST_BYTES * sum(map(len, groups.values())))
+    advance = progress.expect("Reading", total_bytes)
+    read: dict[str, list[Pack]] = {key: [] for key in groups}
+    for pack, (key, n_bytes, _) in zip(pool.map(read_task, (task for *_, task in work)), work, strict=True):
+        if pack.failure:
+            raise stop_at(_moved(pack.failure, sum(before.n_lines for before in read[key])), source)
+        read[key].append(pack)
+        advance(n_bytes)
+    return read
+
+
+def _reporter(path: Path, stack: ExitStack) -> Callable[[Problem], None]:
+    """Writes problems to a file of their own as they come: there can be millions, and usually there is none."""
+    file: IO[bytes] | None = None
+
+    def report(problem: Problem) -> None:
+        nonlocal file
+        file = file or stack.enter_context(path.open("wb"))
+        file.write(msgspec.json.encode(_printable(problem)) + b"\n")
+
+    return report
+
+
+def _printable(problem: Problem) -> Problem:
+    return Problem(printable(problem.file), problem.line, printable(problem.cause), problem.fix)
+
+
+def _moved(problem: Problem, first_line: int) -> Problem:
+    return msgspec.structs.replace(problem, line=problem.line + first_line) if problem.line else problem
+
+
+def _numbered(groups: Iterable[list[Pack]]) -> Iterator[tuple[Pack, int]]:
+    """Each pack, with the number of lines in the slices before it."""
+    for group in groups:
+        first_line = 0
+        for pack in group:
+            yield pack, first_line
+            first_line += pack.n_lines
+
+
+def _runs(spans: list[Span]) -> Iterator[list[Span]]:
+    """Join the spans that only a task's end divided, so that borders do not depend on files or slices."""
+    run: list[Span] = []
+    for span in spans:
+        if run and (
+            run[-1].ends_part or sum(each.text_bytes for each in run) + span.text_bytes > packs.max_part_bytes()
+        ):
+            yield run
+            run = []
+        run.append(span)
+    if run:
+        yield run
+
+
+def _part(folder: Path, spans: list[Span]) -> Part:
+    first = spans[0]
+    if len(spans) == 1 and not first.keep:
+        return Part(first.digest, first.n_docs, first.text_bytes - first.n_docs * len(BORDER), (first,))
+    index = Part(b"", 0, 0, tuple(spans)).index(folder)
+    return Part(packs.digest_of(index), len(index), int(index["size"].sum()), tuple(spans))
+
+
+def _refuse_unclear_archives(source: Source, groups: dict[str, list[Pack]], tally: Counter[str]) -> None:
+    """What only an archive's members show: held-out data inside it, or its unpacked copy beside it."""
+    if not tally["members"]:
+        return
+    if source.settings.held_out and source.split == "train":
+        held_out.refuse_splits_in_archives(tally, source.root)
+    paths = {file.path for file in source.files}
+    for pack, _ in _numbered(groups.values()):
+        for archive, member in pack.first_members.items():
+            if (copy := posixpath.join(posixpath.dirname(archive), member)) in paths and not names.is_side_file(copy):
+                raise unpacked_copy_error(source.root, archive, copy)

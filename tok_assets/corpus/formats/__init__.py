@@ -1,0 +1,4 @@
+"""One reader for each source format. A reader takes a stream and a `Reading`, and yields batches of documents.
+
+A new format needs a module here, a branch in `reading._read_format`, and its extension in `names.py`.
+"""

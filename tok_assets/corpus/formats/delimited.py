@@ -1,0 +1,207 @@
+"""CSV and TSV, as programs write them and as spreadsheets save them.
+
+Cells are parsed as Latin-1, which keeps their UTF-8 bytes as they are and is the fastest way through `csv`.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tok_assets.config import Field
+from tok_assets.corpus.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field
+from tok_assets.corpus.problems import Reading
+from tok_assets.corpus.streams import BLOCK_BYTES, Batch, after_last_line, chunks, first_bad_byte, only_utf8
+
+_SAMPLE_ROWS = 50  # The header is looked for among these.
+_NO_DELIMITER = "\uffff"  # Not in Latin-1. In a table with one column, commas are text.
+_COLUMN_NAME = re.compile(r"(?![\d\s.,-]+$)(\S+ ){0,3}\S*(?<![.!?])")
+
+Row = tuple[int, list[str] | str]  # The line on which it starts, and its cells or why it has none.
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    has_quotes: bool = True
+    skips_spaces: bool = False
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
+    header: list[str]  # Empty if there is none.
+    header_line: int
+    width: int
+    columns: list[int]
+
+
+def read(stream: io.BufferedReader, reading: Reading, delimiters: str) -> Iterator[Batch]:
+    csv.field_size_limit((1 << 31) - 1)
+    blocks = (io.BytesIO(chunk) for chunk, _ in chunks(stream, after_last_line, reading))
+    lines = map(bytes.decode, itertools.chain.from_iterable(blocks), itertools.repeat("latin-1"))
+    sample = list(itertools.islice(lines, 20 * _SAMPLE_ROWS))
+    layout = _find_layout(sample, delimiters, reading)
+    if layout is None:
+        return
+    dialect, header, header_line, width, columns = layout
+    texts: list[bytes] = []
+    starts: list[int] = []
+    n_bytes = 0
+    for line, cells in _rows(itertools.chain(sample, lines), dialect):
+        if line <= header_line:
+            if line < header_line and _n_filled(cells):
+                reading.pass_over(reading.file, "a row above the header", line)
+        elif isinstance(cells, str):
+            reading.reject_record(line, f"broken quoting ({cells})", 'Close the quote, and write one in a cell as "".')
+        elif len(cells) != width and (len(cells) < width or _n_filled(cells[width:])):
+            if _n_filled(cells):
+                cause = f"the row has {len(cells)} cells, not {width}"
+                reading.reject_record(line, cause, f"Put quotes around a cell that holds {dialect.delimiter!r}.")
+        elif width > 1 and cells == header:  # As left by joining files with `cat`.
+            reading.pass_over(reading.file, "the header again", line)
+        else:
+            if len(columns) == 1:
+                texts.append(cells[columns[0]].encode("latin-1"))
+            else:
+                texts.append(join_fields(cells[column].encode("latin-1") for column in columns))
+            starts.append(line)
+            n_bytes += len(texts[-1]) + 1
+            if n_bytes > BLOCK_BYTES:
+                yield _checked(texts, starts, reading)
+                texts, starts, n_bytes = [], [], 0
+    yield _checked(texts, starts, reading)
+
+
+def _checked(texts: list[bytes], starts: list[int], reading: Reading) -> Batch:
+    is_valid = first_bad_byte(b"\n".join(texts)) is None
+    return (texts, starts) if is_valid else only_utf8(texts, starts, reading, by_line=True)
+
+
+def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
+    """After a row with broken quotes, reading goes on at its second line, so that it swallows no others."""
+    source = iter(lines)
+    again: deque[str] = deque()
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        while text := again.popleft() if again else next(source, ""):
+            taken.append(text)
+            yield text
+
+    line = 1
+    while True:
+        quoting = csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE
+        options = {"delimiter": dialect.delimiter, "quoting": quoting, "skipinitialspace": dialect.skips_spaces}
+        try:
+            for cells in csv.reader(feed(), strict=True, **options):  # type: ignore[arg-type]
+                yield line, cells
+                line += len(taken)
+                taken.clear()
+            return
+        except csv.Error as error:
+            # Many TSV files have no quoting at all, and a quote in them is text.
+            yield line, taken[0].removesuffix("\n").split("\t") if dialect.delimiter == "\t" else _explain(error)
+            again.extendleft(reversed(taken[1:]))
+            taken.clear()
+            line += 1
+
+
+def _explain(error: csv.Error) -> str:
+    return "a quote is never closed" if "end of data" in str(error) else "text follows a closing quote"
+
+
+def _find_layout(sample: list[str], delimiters: str, reading: Reading) -> Layout | None:
+    """None for a file without rows."""
+    settings = reading.settings
+    dialects = [_dialect(sample, delimiter) for delimiter in (*delimiters, _NO_DELIMITER)]
+    tables = {dialect: _first_rows(sample, dialect) for dialect in dialects}
+    if any(not rows for rows in tables.values()):
+        if all(isinstance(cells, list) for _, cells in _rows(sample, dialects[0])):
+            return None
+        tables = {dialect: rows for dialect, rows in tables.items() if rows}
+    if settings.header is not False and any(isinstance(field, str) for field in settings.fields):
+        found = [
+            layout for dialect, rows in tables.items() for layout in _named_layouts(dialect, rows, settings.fields)
+        ]
+        if found:
+            return max(found, key=lambda layout: (_fit(tables[layout.dialect], layout.width), -layout.header_line))
+    if not tables:
+        raise reading.refusal("broken quoting", 'Close the quote, and write one in a cell as "".', 1)
+    dialect = max(tables, key=lambda dialect: _regularity(tables[dialect]))
+    return _layout_by_place(dialect, tables[dialect], reading)
+
+
+def _dialect(sample: list[str], delimiter: str) -> Dialect:
+    if delimiter == "\t":
+        try:
+            deque(csv.reader(sample, delimiter=delimiter, strict=True), maxlen=0)
+        except csv.Error as error:
+            return Dialect(delimiter, has_quotes="end of data" in str(error))  # The sample may end inside a cell.
+        return Dialect(delimiter)
+    later_cells = [cell for _, cells in _first_rows(sample, Dialect(delimiter)) for cell in cells[1:] if cell]
+    return Dialect(delimiter, skips_spaces=bool(later_cells) and all(cell[0] == " " for cell in later_cells))
+
+
+def _first_rows(sample: list[str], dialect: Dialect) -> list[tuple[int, list[str]]]:
+    rows = ((line, cells) for line, cells in _rows(sample, dialect) if isinstance(cells, list) and _n_filled(cells))
+    return list(itertools.islice(rows, _SAMPLE_ROWS))
+
+
+def _named_layouts(dialect: Dialect, rows: list[tuple[int, list[str]]], fields: tuple[Field, ...]) -> Iterator[Layout]:
+    """Each row that names the fields and has only titles above it: rows with fewer filled cells."""
+    widest_above = 0
+    for at, (line, cells) in enumerate(rows):
+        columns = [column_number(field, _names(cells)) for field in fields]
+        is_set_off = at > 0 and line > rows[at - 1][0] + 1 and at <= 3  # By an empty row.
+        if None not in columns and (widest_above < _n_filled(cells) or is_set_off):
+            yield Layout(dialect, cells, line, len(cells), [column for column in columns if column is not None])
+        widest_above = max(widest_above, _n_filled(cells))
+
+
+def _layout_by_place(dialect: Dialect, rows: list[tuple[int, list[str]]], reading: Reading) -> Layout:
+    """For column numbers and tables of one column. Without `header`, a first row that may be data stops the build."""
+    settings = reading.settings
+    line, cells = rows[0]
+    if settings.header is not False:  # Titles have one cell.
+        line, cells = next((row for row in rows[:5] if _n_filled(row[1]) > 1), rows[0])
+    names = _names(cells)
+    is_single = settings.fields == DEFAULT_FIELDS and len(cells) == 1
+    columns = []
+    for field in (1,) if is_single else settings.fields:
+        if settings.header is False and isinstance(field, str):
+            raise reading.refusal("with header = false, columns have no names", "Set text_field to a column number.")
+        if (column := column_number(field, names)) is None:
+            cause, fix = missing_field(field, names)
+            raise reading.refusal(cause, f"{fix} If there is no header, set header = false and a column number.", line)
+        columns.append(column)
+    if settings.header is False:
+        return Layout(dialect, [], 0, len(cells), columns)
+    pattern = re.compile(r"[\w-]+") if is_single else _COLUMN_NAME
+    if settings.header is None and not all(pattern.fullmatch(name.strip()) for name in names):
+        cause = f"the first row, {dialect.delimiter.join(names)!r:.80}, may be a header or a document"
+        raise reading.refusal(cause, "Set header = true or header = false.", line)
+    return Layout(dialect, cells, line, len(cells), columns)
+
+
+def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[bool, float]:
+    """Ranks the delimiters: the right one divides the first rows, and nearly all rows alike."""
+    widths = [len(cells) for _, cells in rows]
+    width = max(widths, key=widths.count)
+    if width == 1:
+        return False, widths.count(1) / len(widths)
+    is_table = _fit(rows, width) > 0.7 and (widths[0] > 1 or " " in rows[0][1][0])
+    return is_table, _fit(rows, width) if is_table else 0.0
+
+
+def _fit(rows: list[tuple[int, list[str]]], width: int) -> float:
+    return sum(len(cells) == width for _, cells in rows) / len(rows)
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [cell.encode("latin-1").decode(errors="replace") for cell in cells]
+
+
+def _n_filled(cells: list[str] | str) -> int:
+    return sum(1 for cell in cells if cell.strip(" \t"))

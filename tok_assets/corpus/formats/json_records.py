@@ -1,0 +1,154 @@
+"""JSON Lines, and JSON files that hold an array or a single object."""
+
+import functools
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from tok_assets.config import Field
+from tok_assets.corpus.archives import read_whole
+from tok_assets.corpus.formats.fields import join_fields, missing_field, not_text
+from tok_assets.corpus.problems import Reading
+from tok_assets.corpus.streams import (
+    BLOCK_BYTES,
+    Batch,
+    after_last_line,
+    chunks,
+    count_lines,
+    first_bad_byte,
+    not_in_encoding,
+)
+
+_ANY = msgspec.json.Decoder()
+# Python's json.dumps writes these, though JSON has no such numbers.
+_NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
+_KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
+
+
+class _BadRecord(Exception):
+    """Carries a cause and a fix."""
+
+
+def holds_lines(head: bytes, fields: tuple[Field, ...]) -> bool:
+    """Whether a file that starts like this has one record a line, whatever its extension says."""
+    first, newline, rest = head.strip().partition(b"\n")
+    if first.startswith(b"["):
+        return isinstance(fields[0], int) and first.rstrip().endswith(b"]") and not first.startswith(b"[[")
+    return not newline or first.rstrip() != b"{" or rest.startswith(b"{")
+
+
+def looks_like_records(head: bytes) -> bool:
+    if not re.match(rb'\s*\{\s*"[^"\n]+"\s*:', head[:200]):
+        return False
+    first, newline, _ = head.lstrip().partition(b"\n")
+    try:
+        return isinstance(_decode(first, _ANY), dict)
+    except (ValueError, RecursionError):
+        return not newline and len(head) >= 1 << 13  # The first record is longer than the head.
+
+
+def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    decoder = _field_decoder(reading.settings.fields)
+    for chunk, line in chunks(stream, after_last_line, reading):
+        n_lines = count_lines(chunk) + (not chunk.endswith(b"\n"))
+        try:
+            records = decoder.decode_lines(chunk) if decoder else []
+        except (ValueError, RecursionError):
+            records = []
+        if len(records) == n_lines:
+            yield [(record.text or "").encode() for record in records], range(line, line + n_lines)
+        else:  # Blank lines, NaN or a fault: look at each line.
+            numbered = enumerate(chunk.split(b"\n"), line)
+            yield _read_each(((number, raw) for number, raw in numbered if raw and not raw.isspace()), reading)
+
+
+def read_array(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    data = read_whole(stream, reading)
+    decoder = msgspec.json.Decoder(list[msgspec.Raw] if re.match(rb"\s*\[", data) else msgspec.Raw)
+    try:
+        records = _decode(data, decoder)
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"\(byte (\d+)\)", str(error))
+        line = data.count(b"\n", 0, int(place[1]) if place else len(data)) + 1
+        raise reading.refusal(*_broken(error), line) from None
+    batch: list[tuple[int, bytes]] = []
+    at = batch_start = 0
+    line = 1
+    for record in records if isinstance(records, list) else [records]:
+        raw = bytes(record)
+        start = max(data.find(raw[:16], at), at)
+        line += data.count(b"\n", at, start)
+        batch.append((line, raw))
+        line += raw.count(b"\n") if b"\n" in raw else 0
+        at = start + len(raw)
+        if at - batch_start > BLOCK_BYTES:
+            yield _read_each(batch, reading)
+            batch, batch_start = [], at
+    yield _read_each(batch, reading)
+
+
+@functools.cache
+def _field_decoder(fields: tuple[Field, ...]) -> msgspec.json.Decoder[Any] | None:
+    """For one plain key, a decoder that builds nothing else; that is twice as fast."""
+    if len(fields) > 1 or isinstance(fields[0], int) or not re.fullmatch(r"[\w -]+", fields[0]):
+        return None
+    return msgspec.json.Decoder(
+        msgspec.defstruct("Record", [("text", str | None)], rename={"text": fields[0]}, gc=False)
+    )
+
+
+def _read_each(records: Iterable[tuple[int, bytes]], reading: Reading) -> Batch:
+    texts, lines = [], []
+    fields = reading.settings.fields
+    for line, raw in records:
+        try:
+            record = _decode(raw, _ANY)
+            values = [record] if record is None or isinstance(record, str) else [_text(record, name) for name in fields]
+            texts.append(join_fields([(value or "").encode() for value in values]))
+            lines.append(line)
+        except _BadRecord as error:
+            reading.reject_record(line, *error.args)
+        except (ValueError, RecursionError) as error:
+            reading.reject_record(line, *(_broken(error) if first_bad_byte(raw) is None else not_in_encoding(reading)))
+    return texts, lines
+
+
+def _decode(raw: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
+    try:
+        return decoder.decode(raw)
+    except msgspec.DecodeError:
+        if b"NaN" not in raw and b"Infinity" not in raw:
+            raise
+        return decoder.decode(_NOT_A_NUMBER.sub(lambda match: match[1] or b"null", raw))
+
+
+def _text(record: Any, field: Field) -> str | None:
+    if isinstance(field, int):
+        cells = list(record.values()) if isinstance(record, dict) else record
+        if not isinstance(cells, list) or field > len(cells):
+            raise _BadRecord(*missing_field(field, _paths(record)))
+        value = cells[field - 1]
+    elif isinstance(record, dict) and field in record:
+        value = record[field]
+    else:
+        value = record
+        for key in field.split("."):
+            if value is not None:
+                if not isinstance(value, dict) or key not in value:
+                    raise _BadRecord(*missing_field(field, _paths(record)))
+                value = value[key]
+    if value is not None and not isinstance(value, str):
+        raise _BadRecord(*not_text(field, _KINDS[type(value)]))
+    return value
+
+
+def _paths(record: Any) -> Iterator[str]:
+    for key, value in record.items() if isinstance(record, dict) else ():
+        yield from (f"{key}.{inner}" for inner in value) if isinstance(value, dict) and value else [key]
+
+
+def _broken(error: Exception) -> tuple[str, str]:
+    return f"broken JSON ({str(error).removeprefix('JSON is malformed: ')})", "Repair or remove the record."

@@ -1,0 +1,101 @@
+"""Text files: one document each, or split at markers, lines or paragraphs."""
+
+import functools
+import io
+import re
+from collections.abc import Callable, Iterator
+
+from tok_assets.config import END_OF_TEXT, ReadSettings
+from tok_assets.corpus.problems import Reading
+from tok_assets.corpus.streams import Batch, after_last_line, chunks, first_bad_byte, only_utf8
+
+_BLANK_LINE = re.compile(rb"\n[ \t]*\r?\n")
+_BETWEEN_PARAGRAPHS = re.compile(rb"(\n(?:[ \t]*+\n)++)")
+_LEADING_BLANK_LINES = re.compile(rb"(?:[ \t]*+\n)*+")
+
+
+def marker_for(extension: str, settings: ReadSettings) -> bytes:
+    default = END_OF_TEXT if extension == "txt" else ""
+    return (default if settings.marker is None else settings.marker).encode()
+
+
+def border_finder(split: str, marker: bytes) -> Callable[[bytes], int]:
+    """Finds a place in a block at which the text can be divided without changing its documents."""
+    if split == "line":
+        return after_last_line
+    return functools.partial(_before_marker if split == "file" else _after_paragraph, marker)
+
+
+def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator[Batch]:
+    split = reading.settings.split
+    if split == "line" and reading.settings.header and reading.at_start:
+        header = 1
+        reading.pass_over(reading.file, "header", line=1)
+    else:
+        header = 0
+    for chunk, line in chunks(stream, border_finder(split, marker), reading):
+        if line == header:
+            chunk, line = chunk.partition(b"\n")[2], line + 1
+        if marker and marker in chunk:
+            batch = _split_at_markers(chunk, line, marker, reading)
+        elif chunk or (line == 1 and not reading.is_slice):  # An empty file counts as an empty document.
+            batch = _SPLITTERS[split](chunk, line)
+        else:
+            continue
+        yield batch if first_bad_byte(chunk) is None else only_utf8(*batch, reading, by_line=True)
+
+
+def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) -> Batch:
+    texts: list[bytes] = []
+    lines: list[int] = []
+    stretches = chunk.split(marker)
+    reading.tally["markers"] += len(stretches) - 1
+    split, marker_lines = _SPLITTERS[reading.settings.split], marker.count(b"\n")
+    for at, stretch in enumerate(stretches):
+        if at and stretch.startswith(b"\n"):
+            stretch, line = stretch[1:], line + 1
+        if stretch:
+            batch = split(stretch, line)
+            texts += batch[0]
+            lines += batch[1]
+        line += stretch.count(b"\n") + marker_lines
+    return texts, lines
+
+
+def _whole(text: bytes, line: int) -> Batch:
+    return [text], [line]
+
+
+def _lines(text: bytes, line: int) -> Batch:
+    texts = text.split(b"\n")
+    if len(texts) > 1 and not texts[-1]:
+        texts.pop()
+    return texts, range(line, line + len(texts))
+
+
+def _paragraphs(text: bytes, line: int) -> Batch:
+    start = _LEADING_BLANK_LINES.match(text).end()  # type: ignore[union-attr]
+    line += text.count(b"\n", 0, start)
+    # The two added line ends make the last paragraph end like any other.
+    pieces = _BETWEEN_PARAGRAPHS.split(text[start:] + b"\n\n")
+    texts, lines = pieces[:-1:2], []
+    for paragraph, border in zip(texts, pieces[1::2], strict=True):
+        lines.append(line)
+        line += paragraph.count(b"\n") + border.count(b"\n")
+    return (texts, lines) if start < len(text) or not text else ([], [])
+
+
+_SPLITTERS = {"file": _whole, "line": _lines, "paragraph": _paragraphs}
+
+
+def _before_marker(marker: bytes, block: bytes) -> int:
+    at = block.rfind(marker) if marker else -1
+    # In `=====`, reading from the left finds the marker `===` at another place than `rfind` does.
+    while at >= len(marker) and (earlier := block.find(marker, at - len(marker) + 1, at + len(marker) - 1)) >= 0:
+        at = earlier
+    return at if at >= len(marker) else 0
+
+
+def _after_paragraph(marker: bytes, block: bytes) -> int:
+    blank = _BLANK_LINE.search(block, max(len(block) - (1 << 14), 0)) or _BLANK_LINE.search(block)
+    return blank.start() + 1 if blank else _before_marker(marker, block)

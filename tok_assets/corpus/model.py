@@ -1,0 +1,107 @@
+"""A corpus as it is stored: its documents in order, in parts, and where each came from."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from tok_assets.corpus import packs
+from tok_assets.corpus.held_out import Split
+from tok_assets.corpus.packs import Index, Pack, Span
+from tok_assets.documents import BORDER, Texts
+
+
+class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """The unit of encoding and reuse: a few megabytes of whole documents, named by their text alone."""
+
+    digest: bytes
+    n_docs: int
+    n_bytes: int
+    spans: tuple[Span, ...]
+
+    @property
+    def is_long_document(self) -> bool:
+        return self.n_bytes > packs.max_part_bytes() and self.spans[0].n_docs == 1 == len(self.spans)
+
+    def read(self, folder: Path) -> tuple[Texts, Index]:
+        pieces = [packs.read_texts(folder, span) for span in self.spans]
+        if len(pieces) == 1:
+            return pieces[0]
+        texts, indexes = zip(*pieces, strict=True)
+        joined = Texts(b"".join(text.data for text in texts), np.concatenate([text.sizes for text in texts]))
+        return joined, np.concatenate(indexes)
+
+    def index(self, folder: Path) -> Index:
+        return np.concatenate([packs.read_index(folder, span)[0][packs.kept_of(span)] for span in self.spans])
+
+
+class Manifest(msgspec.Struct):
+    signature: str  # Of the listing that it was read from.
+    rules: str
+    fingerprint: str  # Of the documents.
+    split: Split
+    family: str
+    source_bytes: int
+    tally: dict[str, int]
+    groups: dict[str, list[Pack]]  # By the stamp of the group's files, in order.
+    parts: list[Part]
+
+
+class Document(NamedTuple):
+    text: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+    @property
+    def tally(self) -> Counter[str]:
+        """How many documents were empty, skipped or repeated, how many files passed over, and so on."""
+        return Counter(self.manifest.tally)
+
+    @functools.cached_property
+    def n_docs(self) -> int:
+        return sum(part.n_docs for part in self.manifest.parts)
+
+    @functools.cached_property
+    def n_bytes(self) -> int:
+        return sum(part.n_bytes for part in self.manifest.parts)
+
+    def packs(self) -> Iterator[Pack]:
+        return (pack for group in self.manifest.groups.values() for pack in group)
+
+    def texts(self) -> Iterator[bytes]:
+        """Every document in order, in UTF-8."""
+        for part in self.manifest.parts:
+            yield from part.read(self.folder)[0].each()
+
+    def document(self, number: int, max_bytes: int | None = None) -> Document:
+        """Document `number`, from 0, or its first `max_bytes`."""
+        for part in self.manifest.parts:
+            if not 0 <= number < part.n_docs:
+                number -= part.n_docs
+                continue
+            for span in part.spans:
+                index, names = packs.read_index(self.folder, span)
+                kept = np.arange(span.n_docs)[packs.kept_of(span)]
+                if number < len(kept):
+                    at = int(kept[number])
+                    start, size = int(index["size"][:at].sum()) + at * len(BORDER), int(index["size"][at])
+                    text = packs.read_range(self.folder, span, start, start + min(size, max_bytes or size))
+                    return Document(text.decode(errors="ignore"), *packs.origin(span, index, names, at))
+                number -= len(kept)
+        raise IndexError("no such document")

@@ -1,0 +1,182 @@
+"""From one source file to its documents: through compression and archives to the reader for its format."""
+
+import io
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from tok_assets.config import Format
+from tok_assets.corpus import archives, held_out, names
+from tok_assets.corpus.formats import delimited, json_records, text
+from tok_assets.corpus.formats.fields import join_rows
+from tok_assets.corpus.listing import File, open_file
+from tok_assets.corpus.problems import BadInput, Problem, Reading
+from tok_assets.corpus.streams import MAX_DOCUMENT_BYTES, Batch, as_utf8, decompressed, stretch_of, too_large
+
+MAX_ARCHIVE_DEPTH = 3
+
+Kind = Format | Literal["tar", "zip"]
+
+
+class Slice(NamedTuple):
+    """A share of a large file: bytes of text, JSON Lines or a tar; members of a zip; row groups of Parquet."""
+
+    kind: Kind
+    start: int
+    stop: int
+    is_last: bool
+
+
+def read_file(root: str, file: File, reading: Reading, share: Slice | None = None) -> Iterator[Batch]:
+    """While a batch is handled, `reading.file` names the file or archive member that it came from."""
+    try:
+        with open_file(root, file) as stream:
+            if share is None:
+                yield from read_entry(file.path, stream, file.size, reading, depth=0)
+            else:
+                yield from _read_slice(file.path, stream, share, reading)
+    except BadInput as error:
+        reading.reject(error.problem)
+
+
+def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Kind, io.BufferedReader]:
+    """What an uncompressed stream holds, and the stream for its reader: for text formats, in UTF-8."""
+    head, extension, settings = stream.peek(), names.extension(name), reading.settings
+    _refuse_pointer(head, reading)
+    if extension == "zip":
+        return "zip", stream
+    if extension == "tar" or archives.is_tar(head):
+        return "tar", stream
+    kind = settings.format or names.RECORD_FORMATS.get(extension, "text")
+    if kind in ("parquet", "arrow"):
+        return kind, stream
+    stream = as_utf8(stream, reading)
+    head = stream.peek()
+    if b"\0" in head:
+        fix = 'If it is text, set `encoding` (such as "utf-16"); otherwise remove it, or `exclude` it.'
+        raise reading.refusal("a binary file, or text in another encoding", fix)
+    if kind in ("json", "jsonl"):
+        return "jsonl" if json_records.holds_lines(head, settings.fields) else "json", stream
+    if kind == "text" and not settings.format and extension != "txt" and json_records.looks_like_records(head):
+        fix = 'Set format = "jsonl" to read its records, or format = "text" to take it as it stands.'
+        raise reading.refusal("JSON records in a file whose extension does not say so", fix)
+    return kind, stream
+
+
+def read_entry(path: str, stream: io.BufferedReader, size: int, reading: Reading, depth: int) -> Iterator[Batch]:
+    """`path` is a file's, or an archive's followed by a member's."""
+    reading.file, reading.n_lines = path, 0
+    name, codec = names.unwrap(path)
+    if codec:
+        _refuse_pointer(stream.peek(), reading)
+        stream, size = decompressed(stream, codec, path), 0
+    if reading.settings.include:  # Only now is it certain whether this is an archive.
+        is_archive = names.extension(name) in ("tar", "zip") or archives.is_tar(stream.peek())
+        if reason := names.filter_reason(path, reading.settings, may_hold_files=is_archive):
+            return reading.pass_over(path, reason)
+    kind, stream = identify(name, stream, reading)
+    if kind == "tar":
+        return (yield from _read_archive(path, archives.tar_members(stream, is_whole=True), reading, depth))
+    if kind == "zip":
+        return (
+            yield from _read_archive(path, archives.zip_members(archives.seekable(stream, reading)), reading, depth)
+        )
+    if size > MAX_DOCUMENT_BYTES and _must_be_held(kind, name, reading):
+        raise too_large(reading)
+    reading.tally[f"{kind} files"] += 1
+    batches = _read_format(kind, name, stream, reading)
+    yield from join_rows(batches, reading) if reading.settings.join_rows and kind != "text" else batches
+
+
+def _read_format(kind: Kind, name: str, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    if kind == "text":
+        return text.read(stream, reading, text.marker_for(names.extension(name), reading.settings))
+    if kind == "jsonl":
+        return json_records.read_lines(stream, reading)
+    if kind == "json":
+        return json_records.read_array(stream, reading)
+    if kind in ("csv", "tsv"):
+        return delimited.read(stream, reading, ",;\t|" if kind == "csv" else "\t")
+    from tok_assets.corpus.formats import columnar  # Importing pyarrow takes 0.1 s and 60 MB.
+
+    return columnar.read_parquet(stream, reading) if kind == "parquet" else columnar.read_arrow(stream, reading)
+
+
+def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Reading) -> Iterator[Batch]:
+    kind, start, stop, is_last = share
+    reading.file = path
+    if kind in ("tar", "zip"):
+        if kind == "zip":
+            members = archives.zip_members(stream, start, stop)
+        else:
+            members = archives.tar_members(stretch_of(stream, start, stop), is_whole=is_last)
+        yield from _read_archive(path, members, reading, depth=0)
+        reading.n_lines = 0  # Lines count from each member's start.
+        return
+    reading.is_slice, reading.at_start = True, start == 0
+    reading.tally[f"{kind} files"] += reading.at_start
+    if kind == "parquet":
+        from tok_assets.corpus.formats import columnar
+
+        yield from columnar.read_parquet(stream, reading, range(start, stop))
+    else:
+        yield from _read_format(kind, path, as_utf8(stretch_of(stream, start, stop), reading), reading)
+
+
+def _read_archive(path: str, members: Iterable[archives.Member], reading: Reading, depth: int) -> Iterator[Batch]:
+    if depth == MAX_ARCHIVE_DEPTH:
+        raise reading.refusal(f"archives nested more than {MAX_ARCHIVE_DEPTH} deep", "Unpack the outer ones.")
+    try:
+        for member in _wanted(path, members, reading):
+            assert member.stream is not None
+            inner = f"{path}/{member.path}"
+            if depth == 0:
+                reading.first_members.setdefault(path, member.path)
+            reading.tally["members"] += 1
+            for split in held_out.splits_named_in(member.path):
+                reading.tally[f"members named {split}"] += 1
+            try:
+                yield from read_entry(inner, member.stream, member.size, reading, depth + 1)
+            except BadInput as error:
+                if error.problem.file != inner:  # The archive itself is damaged.
+                    raise
+                reading.reject(error.problem)
+    except archives.ERRORS as error:
+        cause = f"the archive is truncated, damaged or locked ({error})"
+        raise BadInput(Problem(path, 0, cause, "Fetch the file again, or unpack it.")) from None
+
+
+def _wanted(path: str, members: Iterable[archives.Member], reading: Reading) -> Iterator[archives.Member]:
+    """The members to read. The first that is no side file says whether this is a dataset or a folder of text."""
+    is_dataset = True if reading.is_dataset else None
+    undecided: list[archives.Member] = []
+    for member in members:
+        inner = f"{path}/{member.path}"
+        reason = next(filter(None, map(names.clutter_reason, member.path.split("/"))), None)
+        reason = reason or names.filter_reason(inner, reading.settings, may_hold_files=names.may_be_archive(inner))
+        if reason or member.stream is None:
+            reading.pass_over(inner, reason or "a link")
+            continue
+        if is_dataset is None and names.is_side_file(inner):
+            held: io.BufferedReader = io.BufferedReader(io.BytesIO(archives.read_whole(member.stream, reading)))
+            undecided.append(member._replace(stream=held))
+            continue
+        if is_dataset is None:
+            is_dataset = names.is_records(inner, reading.settings)
+        for ready in (*undecided, member):
+            if is_dataset and names.is_side_file(ready.path):
+                reading.pass_over(f"{path}/{ready.path}", "side file")
+            else:
+                yield ready
+        undecided.clear()
+    yield from undecided
+
+
+def _must_be_held(kind: Kind, name: str, reading: Reading) -> bool:
+    if kind == "text":
+        return reading.settings.split == "file" and not text.marker_for(names.extension(name), reading.settings)
+    return kind == "json"
+
+
+def _refuse_pointer(head: bytes, reading: Reading) -> None:
+    if head.startswith(b"version https://git-lfs.github.com/spec/") and b"\noid " in head and len(head) < 1024:
+        raise reading.refusal("a Git LFS pointer, not the data", "Run `git lfs pull` in its repository.")

@@ -1,0 +1,174 @@
+"""Find the corpora: each file or folder under [paths] corpora, and each [corpus.NAME] with a source."""
+
+import dataclasses
+import functools
+import os
+from dataclasses import dataclass, field
+
+from tok_assets.config import CorpusSettings, ReadSettings, Settings, read_settings_of
+from tok_assets.corpus import held_out, names
+from tok_assets.corpus.listing import File, Listing, is_remote, list_source
+from tok_assets.corpus.problems import Problem
+from tok_assets.errors import UserError, suggestion
+from tok_assets.fingerprints import fingerprint
+
+READ_VERSION = 1  # Raise it when the same files and settings would give other documents or packs.
+
+
+@dataclass(frozen=True)
+class Source:
+    """What one corpus is made from, as listed just now."""
+
+    name: str
+    settings: ReadSettings
+    root: str = ""
+    files: list[File] = field(default_factory=list)
+    left_out: list[Problem] = field(default_factory=list)
+    is_dataset: bool = False
+    split: held_out.Split = "train"
+    family: str = ""
+    error: str | None = None  # Kept here, so that one bad source does not hide the others.
+
+    @functools.cached_property
+    def n_bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @functools.cached_property
+    def rules(self) -> str:
+        """A fingerprint of how the files are read."""
+        return fingerprint(READ_VERSION, self.settings, self.is_dataset)
+
+    @functools.cached_property
+    def signature(self) -> str:
+        """Stands for as long as there is nothing new to read."""
+        left_out = ascii(self.left_out)
+        return fingerprint(self.rules, stamp_of(self.files), left_out, self.split, self.family, ascii(self.error))
+
+
+def stamp_of(files: list[File]) -> str:
+    """A fingerprint of the files' names and stamps. Names need not be valid UTF-8."""
+    batches = (files[at : at + 4096] for at in range(0, len(files), 4096))
+    lines = ("\0".join([f"{path}\0{size}\0{stamp}" for path, size, stamp in batch]) for batch in batches)
+    return fingerprint([fingerprint(os.fsencode(text)) for text in lines])
+
+
+def discover(settings: Settings) -> dict[str, Source]:
+    """Every corpus by name, in sorted order. No file is opened."""
+    located = _locate(settings)
+    sources: dict[str, Source] = {}
+    for name, location in located.items():
+        for source in list_corpus(name, location, settings):
+            if source.name != name and source.name in located:
+                raise UserError(
+                    f"`{source.name}` is a corpus, and also a held-out part of `{name}`. Rename one of them."
+                )
+            if source.split == "train" and source.settings.held_out and not source.family:
+                split, family = held_out.role_by_name(name, located)
+                source = dataclasses.replace(source, split=split, family=family)
+            sources[source.name] = source
+    for name in settings.corpus.keys() - sources.keys():
+        error = (
+            f"[corpus.{name}] has no `source`, and {settings.resolve(settings.paths.corpora)} has no `{name}`. "
+            f"Add the one or the other, or remove the table. {suggestion(name, sources)}"
+        )
+        sources[_checked(name)] = Source(name, settings.read, error=error)
+    return dict(sorted(sources.items()))
+
+
+def corpus_name(file_name: str, *, is_folder: bool) -> str:
+    """`wiki.jsonl.zst` is the corpus `wiki`; `wiki.train` and `v1.2` keep their endings."""
+    if is_folder:
+        return file_name
+    name = names.unpacked_name(file_name)
+    ending = names.extension(name)
+    return name[: -len(ending) - 1] if ending[:1].isalpha() and not held_out.is_split_word(ending) else name
+
+
+def _locate(settings: Settings) -> dict[str, str]:
+    folder = settings.resolve(settings.paths.corpora)
+    located: dict[str, str] = {}
+    entries = (
+        [entry for entry in sorted(folder.iterdir()) if not names.clutter_reason(entry.name)] if folder.is_dir() else []
+    )
+    entries = [entry for entry in entries if entry.resolve() != settings.build_folder.resolve()]
+    # A dataset downloaded straight into the folder brings its side files along.
+    has_splits = len({split for entry in entries for split in held_out.splits_named_in(entry.name)}) > 1
+    for entry in entries:
+        if has_splits and entry.is_file() and names.is_side_file(entry.name):
+            continue
+        name = corpus_name(entry.name, is_folder=entry.is_dir())
+        if name in located:
+            raise UserError(
+                f"{located[name]} and {entry} would both be the corpus `{name}`. If one is the other's unpacked "
+                "copy, remove it; otherwise rename one, or move both into a folder."
+            )
+        located[_checked(name)] = str(entry)
+    for name, corpus in settings.corpus.items():
+        if corpus.source is None:
+            continue
+        location = corpus.source if is_remote(corpus.source) else str(settings.resolve(corpus.source))
+        if name in located and not location.startswith(located[name]):
+            raise UserError(f"The corpus `{name}` is both {located[name]} and {location}. Rename one of them.")
+        located[_checked(name)] = location
+    return located
+
+
+def _checked(name: str) -> str:
+    """A name becomes a file name and a partition key, where `...` means a range."""
+    if not name or name[0] == "." or name[-1] == "." or "..." in name or "/" in name or not name.isprintable():
+        raise UserError(f"{name!r} cannot name a corpus. Rename it: no slash, control code, `...` or dot at an end.")
+    if len(name.encode()) > 200:
+        raise UserError(f"{name!r} is too long to name a corpus. Rename it to at most 200 bytes.")
+    return name
+
+
+def list_corpus(name: str, location: str, settings: Settings) -> list[Source]:
+    """The corpus at `location`, followed by its held-out parts."""
+    read = read_settings_of(settings.corpus.get(name) or settings.read)
+    try:
+        listing = list_source(location, read, settings.build_folder)
+        _refuse_unpacked_copies(listing)
+        data = [file for file in listing.files if not names.is_side_file(file.path)]
+        parts = held_out.divide(data, location) if read.held_out else None
+    except UserError as error:
+        return [Source(name, read, error=str(error))]
+    whole = Source(name, read, listing.root, listing.files, listing.left_out)
+    if len(data) < len(listing.files) and (parts or _is_mostly_records(data, read)):
+        sides = [Problem(file.path, 0, "side file") for file in listing.files if names.is_side_file(file.path)]
+        whole = dataclasses.replace(whole, files=data, left_out=listing.left_out + sides)
+    if not parts:
+        return [whole]
+    train = dataclasses.replace(whole, files=parts.pop("train"), is_dataset=True, family=name)
+    others = []
+    for split, files in parts.items():
+        own: CorpusSettings | ReadSettings = settings.corpus.get(f"{name}.{split}") or read
+        others.append(Source(f"{name}.{split}", read_settings_of(own), listing.root, files, [], True, split, name))
+    return [train, *others]
+
+
+def _is_mostly_records(files: list[File], settings: ReadSettings) -> bool:
+    return sum(file.size if names.is_records(file.path, settings) else -file.size for file in files) > 0
+
+
+def _refuse_unpacked_copies(listing: Listing) -> None:
+    unpacked = {name: file.path for file in listing.files if (name := names.unpacked_name(file.path)) != file.path}
+    if not unpacked:
+        return
+    for file in listing.files:
+        path = file.path
+        while path:
+            if path in unpacked:
+                raise unpacked_copy_error(listing.root, unpacked[path], path)
+            path = path.rpartition("/")[0]
+        inner, codec = names.unwrap(file.path)  # a.tar beside a.tar.gz, or a.txt.gz beside a.txt.xz.
+        if (twin := unpacked.get(names.unpacked_name(file.path), file.path)) != file.path and names.unwrap(twin)[
+            0
+        ] == inner:
+            raise unpacked_copy_error(listing.root, *((file.path, twin) if codec else (twin, file.path)))
+
+
+def unpacked_copy_error(root: str, archive: str, copy: str) -> UserError:
+    return UserError(
+        f"{root}/{archive} stands beside its unpacked copy {copy}, so each document would be read twice. "
+        "Remove one of them, or `exclude` it."
+    )

@@ -1,0 +1,36 @@
+"""Documents in bulk, as text and as ids: one buffer for many, never one Python object per token."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tok_assets.arrays.layout import Ids, Int64s
+
+# Stands before each text, where its separator will stand, so that an engine can take a whole part in one call.
+# U+FFFF is a noncharacter. A text may still hold it: `sizes` alone says where texts begin.
+BORDER = "\uffff".encode()
+
+
+class Texts(NamedTuple):
+    """UTF-8 documents as `BORDER text BORDER text ...`."""
+
+    data: bytes
+    sizes: Int64s
+
+    @classmethod
+    def of(cls, texts: Sequence[bytes]) -> Self:
+        return cls(BORDER.join([b"", *texts]), np.fromiter(map(len, texts), np.int64, len(texts)))
+
+    def each(self) -> Iterator[bytes]:
+        start = 0
+        for size in self.sizes.tolist():
+            start += len(BORDER) + size
+            yield self.data[start - size : start]
+
+
+class Packed(NamedTuple):
+    """Ids as `SEP [BOS] doc SEP [BOS] doc ...`, and the position of each separator."""
+
+    tokens: Ids
+    docs: Int64s

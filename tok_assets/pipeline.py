@@ -1,0 +1,69 @@
+"""The whole graph without Dagster, as the command runs it while Dagster starts, and the export stage."""
+
+import dataclasses
+
+from tok_assets import fits, stages
+from tok_assets.arrays.file import ArrayFile
+from tok_assets.config import ExportSettings, Settings
+from tok_assets.errors import UserError
+from tok_assets.fingerprints import fingerprint
+from tok_assets.run import Outcome, Run
+
+
+def build(run: Run) -> None:
+    """Every corpus, with the tokenizer and the rank map refitted."""
+    names = list(run.sources)
+    run.in_background(lambda: run.each(lambda name: stages.read(run, name), names))
+    fits.save_tokenizer(run, fits.fit_tokenizer(run))
+    tokenizer = fits.kept_tokenizer(run)
+    stages.catch_up(run, names, tokenizer)
+    if run.settings.adaptive.enabled:
+        stages.catch_up(run, names, tokenizer, stages.save_checked(run, fits.fit_rank_map(run)))
+
+
+def refresh(run: Run, names: list[str]) -> dict[str, UserError]:
+    """These corpora, with the stored tokenizer and rank map. One that fails is returned, and holds back no other."""
+    tokenizer = fits.kept_tokenizer(run)
+    rank_map = fits.kept_rank_map(run) if run.settings.adaptive.enabled else None
+
+    def attempt(name: str) -> UserError | None:
+        try:
+            stages.catch_up(run, [name], tokenizer, rank_map)
+        except UserError as error:
+            return error
+        return None
+
+    return {name: error for name, error in run.each(attempt, names).items() if error}
+
+
+def export_inputs(run: Run) -> list[ArrayFile]:
+    """A build exports today's text of every corpus. A refresh takes the others as they stand: one may be mid-copy."""
+    asset = exported_asset(run.settings)
+    if not run.keeps_ids:
+        rank_map = fits.kept_rank_map(run) if asset == "adaptive" else None
+        stages.catch_up(run, run.sources, fits.kept_tokenizer(run), rank_map)
+    return [file for name in run.sources if (file := run.store.arrays(asset, name))]
+
+
+def exported_asset(settings: Settings) -> str:
+    return "adaptive" if settings.export.ids == "adaptive" else "tokens"
+
+
+def export_fingerprint(format: str, files: list[ArrayFile], settings: ExportSettings) -> str:
+    inputs = [(file.path.name, file.fingerprint) for file in files]
+    return fingerprint(format, inputs, dataclasses.replace(settings, formats=()))
+
+
+def save_export(run: Run, format: str, files: list[ArrayFile]) -> None:
+    from tok_assets.training.exports.run import export
+
+    version = export_fingerprint(format, files, run.settings.export)
+
+    def work() -> None:
+        if run.store.export_fingerprint(format) != version:
+            run.store.record_export(format, None)
+            export(format, [file.path for file in files], run.store.export_folder(format), run.settings.export)
+            run.store.record_export(format, version)
+            run.outcomes[f"export_{format}", None] = Outcome(0.0, 0.0)
+
+    run.once(("export", version), work)

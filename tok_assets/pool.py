@@ -1,0 +1,139 @@
+"""Where part functions run: in this process, on its cores, or on a Dask cluster."""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
+from contextlib import ExitStack
+from typing import TypeVar
+
+from tok_assets.config import ComputeSettings
+from tok_assets.errors import UserError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
+TASK_BYTES = 16 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
+
+_WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Keep freed buffers in the process: faulting in fresh ones costs as much as filling them.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(96 << 20),
+}
+
+
+class Pool:
+    """One pool for a whole run, shared by its threads. It starts once the run has enough work to gain."""
+
+    def __init__(self, settings: ComputeSettings) -> None:
+        self.n_workers = settings.workers or _usable_cores()
+        self._scheduler = settings.scheduler
+        self._executor: Executor | None = None
+        self._expected_bytes = 0
+        self._closed = False
+        self._lock = threading.Lock()
+        self._cleanup = ExitStack()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._cleanup.close()
+
+    def expect(self, n_bytes: int) -> None:
+        """Announce work on `n_bytes` of text or ids."""
+        with self._lock:
+            self._expected_bytes += n_bytes
+            if self._executor or self._closed or not n_bytes:
+                return
+            if self._scheduler:
+                self._executor = self._connect()
+            elif self.n_workers > 1 and self._expected_bytes > INLINE_BYTES:
+                self._executor = self._start_processes()
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in order. Items are drawn only a little ahead, so memory stays flat."""
+        running: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                if self._closed:
+                    raise CancelledError
+                if self._executor is None:
+                    yield function(item)
+                    continue
+                running.append(self._executor.submit(function, item))
+                while running and (running[0].done() or len(running) > 2 * self.n_workers):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except BrokenExecutor:
+            raise UserError(
+                "A worker process was killed, most likely for lack of memory. Lower [compute] workers and run again; "
+                "finished parts are kept."
+            ) from None
+        finally:
+            if not self._closed:
+                wait([future for future in running if not future.cancel()])  # Nothing writes after we return.
+
+    def _start_processes(self) -> Executor:
+        # Unlike multiprocessing, loky neither forks a threaded process nor runs the caller's script again.
+        import loky
+
+        executor = loky.ProcessPoolExecutor(
+            self.n_workers, initializer=_serve, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+        )
+        self._cleanup.callback(executor.shutdown, kill_workers=True)
+        return executor
+
+    def _connect(self) -> Executor:
+        try:
+            import distributed
+        except ImportError:
+            raise UserError("[compute] scheduler needs Dask. Install tok-assets with its `dask` extra.") from None
+        try:
+            client = self._cleanup.enter_context(distributed.Client(self._scheduler, set_as_default=False, timeout=10))
+            client.wait_for_workers(1, timeout=60)
+        except (OSError, ValueError) as error:
+            raise UserError(f"No Dask workers at {self._scheduler} ({error}). Check [compute] scheduler.") from None
+        self.n_workers = sum(client.nthreads().values())
+        return client.get_executor(pure=False)
+
+
+def batched(items: Iterable[Item], n_bytes_of: Callable[[Item], int], scale: int = 1) -> Iterator[list[Item]]:
+    """Consecutive items in lists of about one task's size, or `scale` times that for light work."""
+    batch: list[Item] = []
+    n_bytes = 0
+    for item in items:
+        batch.append(item)
+        n_bytes += n_bytes_of(item)
+        if n_bytes >= TASK_BYTES * scale:
+            yield batch
+            batch, n_bytes = [], 0
+    if batch:
+        yield batch
+
+
+def _usable_cores() -> int:
+    import loky
+
+    return loky.cpu_count()  # Unlike os.cpu_count, it knows a container's quota.
+
+
+def _serve(parent: int) -> None:
+    """Set up a worker: the parent handles Ctrl-C, and the worker ends when the parent does."""
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.05)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+    import tokenizers
+
+    tokenizers.set_max_threads(1)  # One process a core beats the library's own threads.

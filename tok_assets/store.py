@@ -1,0 +1,236 @@
+"""The build folder: its paths, its lock, and how each output is loaded and replaced.
+
+corpus/<name>/  tokenizer.json  tokens/  counts/  rank_map.h5  adaptive/  exports/     the outputs
+history/        earlier tokenizers and rank maps
+state/          what is known about the outputs: the tokenizer's facts, marks of damage
+work/           unfinished files, from which the next run resumes
+dagster/        the Dagster home, unless DAGSTER_HOME names another
+"""
+
+import fcntl
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import xxhash
+
+from tok_assets.arrays.file import ArrayFile, Plan
+from tok_assets.corpus.listing import File
+from tok_assets.corpus.model import Corpus, Manifest
+from tok_assets.corpus.problems import Problem
+from tok_assets.errors import Damaged
+from tok_assets.files import atomic, descriptor, publish
+from tok_assets.tokenizer.model import Facts, Tokenizer
+
+Record = TypeVar("Record")
+
+PARTITIONED_FILES = ("tokens", "counts", "adaptive")
+_PACK_SUFFIXES = (".pack", ".report", ".partial")
+
+
+class Fit(msgspec.Struct, frozen=True):
+    """A tokenizer, and fingerprints of what it was made from."""
+
+    tokenizer: Tokenizer
+    settings: str
+    inputs: str
+
+
+class _FitRecord(msgspec.Struct):
+    facts: Facts
+    settings: str
+    inputs: str
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.tokenizer_path = root / "tokenizer.json"
+
+    def path(self, asset: str, name: str | None = None) -> Path:
+        """Where an HDF5 output stands."""
+        return self.root / (f"{asset}/{name}.h5" if name else f"{asset}.h5")
+
+    def corpus_folder(self, name: str) -> Path:
+        return self.root / "corpus" / name
+
+    def report_path(self, name: str) -> Path:
+        return self.root / "corpus" / f"{name}.report.jsonl"
+
+    def export_folder(self, format: str) -> Path:
+        return self.root / "exports" / format
+
+    def work_folder(self, asset: str, name: str | None = None) -> Path:
+        return self.root / "work" / f"{asset}-{name or ''}.unfinished"
+
+    def names(self) -> list[str]:
+        """The corpora that have outputs."""
+        return sorted(
+            {path.parent.name for name in ("manifest", "*.pack") for path in self.root.glob(f"corpus/*/{name}")}
+        )
+
+    @contextmanager
+    def lock(self, on_wait: Callable[[str], None]) -> Iterator[None]:
+        """One writer at a time. The system frees the lock when its process ends, however that happens."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with descriptor(self.root / ".lock", os.O_RDWR | os.O_CREAT) as fd:
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                on_wait(f"Another run is writing to {self.root}. Waiting for it to finish.")
+                fcntl.flock(fd, fcntl.LOCK_EX)
+            yield
+
+    def remove_corpus(self, name: str) -> None:
+        """Delete a corpus's outputs. Its manifest goes last, so that an interrupted removal can be repeated."""
+        folder = self.corpus_folder(name)
+        files = [self.path(asset, name) for asset in PARTITIONED_FILES]
+        stored = [path for path in folder.iterdir() if path.suffix in _PACK_SUFFIXES]
+        for path in (
+            *files,
+            *map(self._mark_of, files),
+            self.report_path(name),
+            *stored,
+            folder / "files",
+            folder / "manifest",
+        ):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):  # Someone else's file is in it.
+            folder.rmdir()
+
+    def remove_unfinished(self) -> None:
+        for folder in self.root.glob("work/*.unfinished"):
+            shutil.rmtree(folder)
+
+    # HDF5 files
+
+    def arrays(self, asset: str, name: str | None = None) -> ArrayFile | None:
+        """None if the file is absent or known to be damaged."""
+        path = self.path(asset, name)
+        if path.exists() and not self._mark_of(path).exists():
+            with suppress(Damaged):
+                return ArrayFile.open(path)
+        return None
+
+    def write_arrays(self, plan: Plan, before_replacing: Callable[[ArrayFile], None]) -> float:
+        folder, target = self.work_folder(plan.asset, plan.name), self.path(plan.asset, plan.name)
+        if plan.asset != "tokens":  # Only encoding is slow enough to be worth resuming.
+            shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        temporary = folder / f"{secrets.token_hex(4)}.h5"
+        try:
+            reused = plan.write(temporary)
+            before_replacing(ArrayFile.open(temporary))
+            publish(temporary, target)
+        except BaseException:
+            if plan.asset != "tokens":
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        self._mark_of(target).unlink(missing_ok=True)
+        shutil.rmtree(folder)
+        return reused
+
+    def mark_damaged(self, path: Path) -> None:
+        """Make sure that nothing of a file is used again. An output stays in place until it is replaced."""
+        if path.is_relative_to(self.root / "work"):
+            path.unlink(missing_ok=True)
+        else:
+            self._mark_of(path).parent.mkdir(exist_ok=True)
+            self._mark_of(path).touch()
+
+    def _mark_of(self, path: Path) -> Path:
+        return self.root / "state" / f"{'-'.join(path.relative_to(self.root).parts)}.damaged"
+
+    def keep_in_history(self, path: Path) -> Path:
+        content = path.read_bytes()
+        stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(path.stat().st_mtime))}-{xxhash.xxh32_hexdigest(content)}"
+        kept = self.root / "history" / f"{path.stem}-{stamp}{path.suffix}"
+        _write(kept, content)
+        return kept
+
+    # Corpora
+
+    def corpus(self, name: str) -> Corpus | None:
+        manifest = _read_record(self.corpus_folder(name) / "manifest", Manifest)
+        return Corpus(name, self.corpus_folder(name), manifest) if manifest else None
+
+    def files_of(self, name: str) -> list[File]:
+        """The listing that a corpus was read from."""
+        rows = _read_record(self.corpus_folder(name) / "files", list[tuple[bytes, int, str]]) or []
+        return [File(os.fsdecode(path), size, stamp) for path, size, stamp in rows]
+
+    def write_corpus(self, corpus: Corpus, files: list[File], report: Iterable[Problem]) -> None:
+        with atomic(self.report_path(corpus.name)) as temporary, temporary.open("wb") as lines:
+            lines.writelines(msgspec.json.encode(problem) + b"\n" for problem in report)
+        if not self.report_path(corpus.name).stat().st_size:
+            self.report_path(corpus.name).unlink()
+        _write_record(corpus.folder / "files", [(os.fsencode(path), size, stamp) for path, size, stamp in files])
+        _write_record(corpus.folder / "manifest", corpus.manifest)
+        used = {Path(pack.name).stem for pack in corpus.packs()}
+        for path in corpus.folder.iterdir():
+            if path.suffix in _PACK_SUFFIXES and path.stem not in used:
+                path.unlink()
+
+    # The tokenizer
+
+    def fit(self) -> Fit | None:
+        """None if tokenizer.json is absent, or is not as it was written."""
+        if not self.tokenizer_path.exists():
+            return None
+        json = self.tokenizer_path.read_bytes()
+        record = _read_record(self._record_of(json), _FitRecord)
+        return Fit(Tokenizer(json, record.facts), record.settings, record.inputs) if record else None
+
+    def write_fit(self, fit: Fit) -> None:
+        # The record is named by the JSON's hash and comes first, so a kill between the two leaves a matching pair.
+        record = self._record_of(fit.tokenizer.json)
+        _write_record(record, _FitRecord(fit.tokenizer.facts, fit.settings, fit.inputs))
+        _write(self.tokenizer_path, fit.tokenizer.json)
+        for other in set(record.parent.glob("tokenizer-*.record")) - {record}:
+            other.unlink()
+
+    def _record_of(self, json: bytes) -> Path:
+        return self.root / "state" / f"tokenizer-{xxhash.xxh3_128_hexdigest(json)}.record"
+
+    # Exports
+
+    def export_fingerprint(self, format: str) -> str | None:
+        """None unless every file of the export is there."""
+        version, sizes = _read_record(self._export_record(format), tuple[str, dict[str, int]]) or (None, {})
+        paths = {self.export_folder(format) / name: size for name, size in sizes.items()}
+        return version if all(path.exists() and path.stat().st_size == size for path, size in paths.items()) else None
+
+    def record_export(self, format: str, version: str | None) -> None:
+        if version is None:
+            self._export_record(format).unlink(missing_ok=True)
+        else:
+            sizes = {path.name: path.stat().st_size for path in self.export_folder(format).iterdir()}
+            _write_record(self._export_record(format), (version, sizes))
+
+    def _export_record(self, format: str) -> Path:
+        return self.root / "state" / f"export-{format}.record"
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def _write_record(path: Path, record: object) -> None:
+    content = msgspec.msgpack.encode(record)
+    _write(path, xxhash.xxh3_64_digest(content) + content)
+
+
+def _read_record(path: Path, kind: type[Record]) -> Record | None:
+    """None if it is absent, damaged or of another shape: all of which means making it anew."""
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        content = memoryview(path.read_bytes())
+        if content[:8] == xxhash.xxh3_64_digest(content[8:]):
+            return msgspec.msgpack.decode(content[8:], type=kind)
+    return None

@@ -1,0 +1,12 @@
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+concurrency:
+  runs:
+    # The build folder has one writer at a time, so further runs wait in the queue.
+    tag_concurrency_limits:
+      - key: tok-assets/writes
+        limit: 1
+run_monitoring:
+  enabled: true

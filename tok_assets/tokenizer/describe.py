@@ -1,0 +1,67 @@
+"""From a tokenizer's JSON to its facts: above all, which token separates documents."""
+
+from typing import Any
+
+import msgspec
+from tokenizers import CompiledTokenizer
+
+from tok_assets.config import END_OF_TEXT, TokenizerSettings
+from tok_assets.errors import UserError, listing
+from tok_assets.fingerprints import fingerprint
+from tok_assets.tokenizer.model import Facts, Tokenizer
+from tok_assets.tokenizer.spec import Spec, compile_spec, with_text_options
+
+END_OF_TEXT_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "<｜end▁of▁sentence｜>", "</s>", "<eos>", "[EOS]", "[SEP]")
+END_OF_TURN_TOKENS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>", "<|return|>", "<|eot|>")
+
+
+def describe(spec: Spec, settings: TokenizerSettings, name: str, declared_end: str | None = None) -> Tokenizer:
+    """Apply the settings to `spec`. `declared_end` is the `eos_token` of a tokenizer_config.json beside it."""
+    try:
+        spec = with_text_options(spec, settings)
+        compiled = compile_spec(spec)
+        starts, ends = _template_ids(compiled)
+    except UserError:
+        raise
+    except Exception as error:  # The library raises plain exceptions.
+        raise UserError(f"{name}: not a usable tokenizer ({error!r:.300}). Check [tokenizer] load.") from None
+    vocab = compiled.get_vocab()
+    if not vocab:
+        raise UserError(f"{name}: the vocabulary is empty. Check [tokenizer] load.")
+    specials = [token["content"] for token in spec.get("added_tokens") or [] if token.get("special")]
+    template_ends = [compiled.id_to_token(token_id) for token_id in ends]
+    separator = settings.separator or _own_separator([*template_ends, declared_end], vocab)
+    if separator not in vocab:
+        problem = f"has no token {separator!r}" if separator else "has no end-of-text token"
+        candidates = f"Its special tokens are: {listing(specials)}." if specials else "It has no special tokens."
+        raise UserError(f"{name} {problem}. Set [tokenizer] separator to the token between documents. {candidates}")
+    assert separator is not None
+    model = spec["model"]
+    facts = Facts(
+        name=name,
+        vocab_size=max(vocab.values()) + 1,
+        vocabulary=fingerprint(vocab),
+        separator=vocab[separator],
+        separator_token=separator,
+        bos=starts[0] if settings.bos and starts and starts[0] != vocab[separator] else -1,
+        unknown=model["unk_id"] if model.get("unk_id") is not None else vocab.get(model.get("unk_token"), -1),
+    )
+    return Tokenizer(msgspec.json.encode(spec), facts)
+
+
+def _template_ids(compiled: CompiledTokenizer) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer's own template puts before a text, and those after or between texts."""
+
+    def encode(text: Any, add_special_tokens: bool = True) -> list[int]:
+        return compiled.encode(text, add_special_tokens=add_special_tokens).ids
+
+    bare, single = encode("a", add_special_tokens=False), encode("a")
+    start = next(at for at in range(len(single) + 1) if single[at : at + len(bare)] == bare)
+    starts, ends = single[:start], single[start + len(bare) :]
+    return starts, ends or [token_id for token_id in encode(("a", "a")) if token_id not in single]
+
+
+def _own_separator(declared: list[str | None], vocab: dict[str, int]) -> str | None:
+    """A chat model declares its end-of-turn token, but was pretrained with another between documents."""
+    candidates = [token for token in (*declared, *END_OF_TEXT_TOKENS) if token in vocab]
+    return min(candidates, key=END_OF_TURN_TOKENS.__contains__, default=None)

@@ -1,0 +1,94 @@
+"""Text to ids. Whichever engine, batch or piece makes them, they are the reference's."""
+
+import functools
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from tok_assets.arrays.layout import Ids
+from tok_assets.documents import Packed, Texts
+from tok_assets.tokenizer import fast_lane
+from tok_assets.tokenizer.model import Facts
+from tok_assets.tokenizer.pieces import Read, find_cut, letter_before
+from tok_assets.tokenizer.reference import Reference, unforgeable
+from tok_assets.tokenizer.spec import parse_spec
+
+PIECE_BYTES = 1 << 20  # The reference is fastest on about this much text a call.
+FAST_LANE_BYTES = 24 << 20  # Below this, loading gigatoken and filling its cache cost more than they gain.
+
+
+class Encoder:
+    def __init__(self, json: bytes, facts: Facts, *, reference_only: bool = False) -> None:
+        self._json = json
+        self.facts = facts
+        self._reference_only = reference_only
+        self._expected_bytes = 0
+        self._lock = threading.Lock()  # The fast lane has state, and a Dask worker has threads.
+
+    def expect(self, n_bytes: int) -> None:
+        """Announce how much text is coming. That, or the text so far, decides on the engine."""
+        self._expected_bytes = max(self._expected_bytes, n_bytes)
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        return Reference(parse_spec(self._json), self.facts.separator)
+
+    def pack(self, texts: Texts) -> Packed:
+        with self._lock:
+            self._expected_bytes += len(texts.data)
+            if (lane := self._lane()) and (packed := lane.pack(texts)):
+                return packed
+        documents = list(self._encode_each(texts))
+        opening = np.array(self.facts.opening)
+        lengths = np.fromiter(map(len, documents), np.int64, len(documents)) + len(opening)
+        stretches = [opening] * (2 * len(documents))
+        stretches[1::2] = documents
+        return Packed(np.concatenate(stretches, dtype=np.uint32, casting="unsafe"), np.cumsum(lengths) - lengths)
+
+    def encode_in_pieces(self, text: bytes) -> Iterator[Ids]:
+        return self.encode_stretch(lambda start, stop: text[start:stop], len(text), 0, len(text))
+
+    def encode_stretch(self, read: Read, n_bytes: int, near_start: int, near_stop: int) -> Iterator[Ids]:
+        """The ids of a document from its first safe cut after `near_start` to that after `near_stop`."""
+        start, stop = (find_cut(read, n_bytes, near, self._is_safe) for near in (near_start, near_stop))
+        while start < stop:
+            end = min(find_cut(read, n_bytes, start + PIECE_BYTES, self._is_safe), stop)
+            # With the letter before the cut in front, the piece is not taken for the start of a text.
+            letter = letter_before(read, start).encode()
+            yield self._encode(letter + read(start, end))[len(self._encode(letter)) if letter else 0 :]
+            start = end
+
+    def _encode_each(self, texts: Texts) -> Iterator[Ids]:
+        batch: list[str] = []
+        n_bytes = 0
+        for text in texts.each():
+            n_bytes += len(text)
+            if n_bytes > PIECE_BYTES:
+                yield from self.reference.encode(batch)
+                batch, n_bytes = [], len(text)
+            if len(text) > PIECE_BYTES:
+                yield np.concatenate(list(self.encode_in_pieces(text)))
+            else:
+                batch.append(text.decode())
+        yield from self.reference.encode(batch)
+
+    def _encode(self, text: bytes) -> Ids:
+        with self._lock:
+            if (lane := self._lane()) and (ids := lane.encode(text)) is not None:
+                return ids
+        return self.reference.encode([text.decode()])[0]
+
+    def _is_safe(self, before: str, after: str) -> bool:
+        """Catches a tokenizer that merges across the cut."""
+        texts = (before + after, before, before[-1] + after, before[-1])
+        whole, left, right, letter = (self._encode(text.encode()).tolist() for text in texts)
+        return right[: len(letter)] == letter and whole == left + right[len(letter) :]
+
+    def _lane(self) -> fast_lane.FastLane | None:
+        return self._fast_lane if self._expected_bytes >= FAST_LANE_BYTES and not self._reference_only else None
+
+    @functools.cached_property
+    def _fast_lane(self) -> fast_lane.FastLane | None:
+        spec = unforgeable(parse_spec(self._json), self.facts.separator)
+        return fast_lane.FastLane(spec, self.facts) if fast_lane.is_allowed(spec) else None

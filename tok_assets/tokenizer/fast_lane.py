@@ -1,0 +1,103 @@
+"""gigatoken, for the tokenizers and the text on which it gives the reference's ids.
+
+It silently ignores what it does not know, so tokenizers get in by an allow-list.
+"""
+
+import msgspec
+import numpy as np
+import psutil
+
+from tok_assets.arrays.layout import Ids
+from tok_assets.documents import BORDER, Packed, Texts
+from tok_assets.tokenizer.model import Facts
+from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, merge_pairs, model_type, special_token, steps_of
+
+# Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped past this size.
+MAX_CACHE_BYTES = 200 << 20
+
+# Letters and digits new in Unicode 17, which only one of the two libraries knows. A test sweeps every code point.
+DISPUTED = (
+    "88F C5C CDC A7CE-A7CF A7D2 A7D4 A7F1 10940-10959 10EC5-10EC7 11DB0-11DDB 11DE0-11DE9 16EA0-16EB8 16EBB-16ED3 "
+    "16FF2-16FF6 187F8-187FF 18D09-18D1E 18D80-18DF2 1E6C0-1E6DE 1E6E0-1E6E2 1E6E4-1E6E5 1E6E7-1E6ED 1E6F0-1E6F4 "
+    "1E6FE-1E6FF 2B73A-2B73F 2CEA2-2CEAD 323B0-33479"
+)
+
+
+def is_allowed(spec: Spec) -> bool:
+    """Whether this is a plain GPT-2-style BPE: GPT-2, RoBERTa, and what this project trains by default."""
+    model, steps = spec["model"], steps_of(spec.get("pre_tokenizer"))
+    extras = ("byte_fallback", "ignore_merges", "continuing_subword_prefix", "end_of_word_suffix")
+    return (
+        model_type(spec) == "BPE"
+        and not any(model.get(extra) for extra in extras)
+        and not steps_of(spec.get("normalizer"))
+        and [(step["type"], step.get("use_regex", True), step.get("add_prefix_space")) for step in steps]
+        == [("ByteLevel", True, False)]
+        and all(token.get("special") for token in spec["added_tokens"])
+        and model["vocab"].keys() >= set(BYTE_LETTERS.values())
+        # It ranks merges by their result, so two merges must not share one.
+        and len({left + right for left, right in merge_pairs(spec)}) == len(model["merges"])
+    )
+
+
+class FastLane:
+    def __init__(self, spec: Spec, facts: Facts) -> None:
+        # With the border as its only added token, one call packs a whole part and nothing else is special.
+        self._border = facts.vocab_size
+        self._opening = facts.opening
+        letters = set(BYTE_LETTERS.values())
+        vocab = {token: token_id for token, token_id in spec["model"]["vocab"].items() if letters.issuperset(token)}
+        model = spec["model"] | {"type": "BPE", "vocab": vocab, "dropout": None}
+        added = [special_token(BORDER.decode(), self._border)]
+        self._json = msgspec.json.encode(spec | {"model": model, "added_tokens": added})
+        self._disputed = _disputed_prefixes()
+        self._process = psutil.Process()
+        self._start()
+
+    def pack(self, texts: Texts) -> Packed | None:
+        """None if these texts need the reference."""
+        n_opening = len(self._opening)
+        tokens = self._encode(texts.data if n_opening == 1 else texts.data.replace(BORDER, BORDER * n_opening))
+        if tokens is None:
+            return None
+        borders = np.flatnonzero(tokens == self._border).reshape(-1, n_opening)
+        if len(borders) != len(texts.sizes):  # A text holds the border itself.
+            return None
+        tokens[borders] = self._opening
+        return Packed(tokens, borders[:, 0].astype(np.int64))
+
+    def encode(self, text: bytes) -> Ids | None:
+        return None if BORDER in text else self._encode(text)
+
+    def _start(self) -> None:
+        import gigatoken
+
+        self._engine = gigatoken.Tokenizer.from_json(self._json)
+        self._cache_bytes = 0
+
+    def _encode(self, data: bytes) -> Ids | None:
+        if self._is_disputed(data):
+            return None
+        if self._cache_bytes > MAX_CACHE_BYTES:
+            del self._engine
+            self._start()
+        before = self._process.memory_info().rss
+        tokens = self._engine.encode(data)
+        self._cache_bytes += max(self._process.memory_info().rss - before, 0)
+        return tokens
+
+    def _is_disputed(self, data: bytes) -> bool:
+        view = np.frombuffer(data, np.uint8)
+        leads = np.flatnonzero(view >= 0xE0)
+        starts = view[leads].astype(np.uint32) << 16 | view[leads + 1].astype(np.uint32) << 8 | view[leads + 2]
+        return bool(self._disputed[starts - 0xE00000].any())
+
+
+def _disputed_prefixes() -> np.ndarray:
+    """A table by the first three UTF-8 bytes. For longer code points it also covers their 63 neighbours."""
+    table = np.zeros(1 << 21, np.bool_)
+    for span in DISPUTED.split():
+        ends = [int(end, 16) for end in span.split("-")]
+        for code_point in range(ends[0], ends[-1] + 1):
+            table[int.from_bytes(chr(code_point).encode()[:3]) - 0xE00000] = True
+    return table

@@ -1,0 +1,107 @@
+"""A tokenizer as the rest of the project knows it: version-1.0 JSON, and the ids that frame a document."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tok_assets.arrays.layout import Ids, id_dtype
+from tok_assets.files import atomic
+from tok_assets.fingerprints import fingerprint
+
+if TYPE_CHECKING:
+    from tokenizers import CompiledTokenizer
+
+    from tok_assets.tokenizer.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the stages need to know of a tokenizer. It is stored, so that they need not parse the JSON."""
+
+    name: str
+    vocab_size: int  # The highest id + 1.
+    vocabulary: str  # A fingerprint of what the ids mean.
+    separator: int
+    separator_token: str
+    bos: int  # -1 if none is written.
+    unknown: int  # -1 if there is none.
+
+    @property
+    def opening(self) -> list[int]:
+        """The ids before each document."""
+        return [self.separator] if self.bos < 0 else [self.separator, self.bos]
+
+    def describe(self) -> str:
+        start = f", start token id {self.bos}" if self.bos >= 0 else ""
+        separator = f"{self.separator_token} (id {self.separator})"
+        return f"Tokenizer: {self.name}, {self.vocab_size:,} ids. Separator: {separator}{start}."
+
+
+@dataclass(frozen=True, repr=False)
+class Tokenizer:
+    """Get one from `tok_assets.load_tokenizer` or `tok_assets.train_tokenizer`."""
+
+    json: bytes
+    facts: Facts
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer {self.facts.name}: {self.vocab_size:,} ids, separator {self.facts.separator_token!r}>"
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, Facts]]:
+        return type(self), (self.json, self.facts)  # Without the engines, which are built again on use.
+
+    @property
+    def vocab_size(self) -> int:
+        return self.facts.vocab_size
+
+    @property
+    def separator(self) -> int:
+        return self.facts.separator
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Covers all that decides a document's ids."""
+        return fingerprint(self.json, self.facts.separator, self.facts.bos)
+
+    @functools.cached_property
+    def encoder(self) -> "Encoder":
+        from tok_assets.tokenizer.encoder import Encoder
+
+        return Encoder(self.json, self.facts)
+
+    def encode(self, text: str, *, start: bool = False, end: bool = False) -> Ids:
+        """The ids of `text`; a special token's spelling stays text.
+
+        `start` puts the start token first (the separator, if there is none), and `end` the separator last.
+        """
+        before, after = np.array(self.facts.opening[-1:] * start), np.array([self.separator] * end)
+        ids = [before, *self.encoder.encode_in_pieces(text.encode()), after]
+        return np.concatenate(ids, dtype=id_dtype(self.vocab_size), casting="unsafe")
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of `ids`, special tokens included."""
+        known = [int(token_id) for token_id in ids]
+        if known and not 0 <= min(known) <= max(known) < self.vocab_size:
+            raise ValueError(f"ids run from 0 to {self.vocab_size - 1}, not from {min(known)} to {max(known)}")
+        return self._compiled.decode(known, skip_special_tokens=False)
+
+    def token_to_id(self, token: str) -> int | None:
+        return self._compiled.token_to_id(token)
+
+    def id_to_token(self, token_id: int) -> str | None:
+        return self._compiled.id_to_token(token_id) if 0 <= token_id < self.vocab_size else None
+
+    def save(self, path: str | Path) -> None:
+        """Write a tokenizer.json, which transformers and every version of tokenizers open."""
+        with atomic(Path(path)) as temporary:
+            temporary.write_bytes(self.json)
+
+    @functools.cached_property
+    def _compiled(self) -> "CompiledTokenizer":
+        from tok_assets.tokenizer.spec import compile_spec, parse_spec
+
+        return compile_spec(parse_spec(self.json))

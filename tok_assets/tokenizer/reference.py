@@ -1,0 +1,42 @@
+"""The reference: tokenizers 1.x, without truncation or padding, and with special tokens' spellings taken as text."""
+
+import numpy as np
+
+from tok_assets.arrays.layout import Ids
+from tok_assets.tokenizer.spec import Spec, compile_spec, merge_pairs, model_type
+
+
+class Reference:
+    def __init__(self, spec: Spec, separator: int) -> None:
+        self._compiled = compile_spec(unforgeable(spec, separator))
+
+    def encode(self, texts: list[str]) -> list[Ids]:
+        encodings = self._compiled.encode_batch(texts, add_special_tokens=False, encode_special_tokens=True)
+        return [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]  # `.ids` costs 9 times as much.
+
+
+def unforgeable(spec: Spec, separator: int) -> Spec:
+    """A copy for encoding in which no text becomes a special id.
+
+    `encode_special_tokens` only stops the search for added tokens. A model that has the same spelling
+    among its own pieces (T5's `</s>`) still produces the id, so those pieces get names that no text has.
+    """
+    added = [
+        token | {"special": True} if token["id"] == separator else token for token in spec.get("added_tokens") or []
+    ]
+    hidden = {token["content"]: f"\0\U0010fffe{token['id']}\U0010fffe\0" for token in added if token.get("special")}
+    model = dict(spec["model"])
+    if model_type(spec) == "BPE":
+        pairs = merge_pairs(spec)
+        if any(left + right in hidden for left, right in pairs):
+            model["merges"] = [pair for pair in pairs if not hidden.keys() & {*pair, "".join(pair)}]
+        if not model.get("ignore_merges"):  # Then only merges lead to a token.
+            hidden = {}
+    if model_type(spec) == "Unigram":
+        model["vocab"] = [[hidden.get(piece, piece), score] for piece, score in model["vocab"]]
+    elif hidden:
+        model["vocab"] = {hidden.get(piece, piece): token_id for piece, token_id in model["vocab"].items()}
+        if model.get("unk_token") in hidden:
+            model["unk_token"] = hidden[model["unk_token"]]
+    added = [token | {"content": hidden.get(token["content"], token["content"])} for token in added]
+    return spec | {"model": model, "added_tokens": added} | ({"post_processor": None} if hidden else {})

@@ -1,0 +1,131 @@
+"""Train a byte-level BPE. ffbpe finds the merges; the JSON is built here."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import ffbpe
+import numpy as np
+
+from tok_assets.config import TokenizerSettings, TrainSettings
+from tok_assets.documents import Texts
+from tok_assets.errors import UserError
+from tok_assets.pool import batched
+from tok_assets.tokenizer.describe import describe
+from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.tokenizer.pieces import word_borders
+from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, byte_level_bpe, compile_spec, new_spec, template
+
+PIECE_BYTES = 1 << 16  # Long documents are sampled in pieces, so that one book cannot fill the sample.
+
+Sample = Callable[[], Iterator[tuple[bytes, bool]]]  # Pieces of text, and whether each starts its document.
+
+
+def train(
+    texts: Callable[[], Iterable[bytes]], n_bytes: int, settings: TokenizerSettings, notice: Callable[[str], None]
+) -> Tokenizer:
+    """`texts` gives the documents, `n_bytes` in all, anew on each call."""
+    options = settings.train
+    assert options is not None
+    if not n_bytes:
+        raise UserError("There is no training text to train a tokenizer on. Add some, or set [tokenizer] load.")
+
+    def sample() -> Iterator[tuple[bytes, bool]]:
+        return _draw_evenly(texts(), options.sample_bytes / n_bytes)
+
+    merges = _learn_merges(_prepared(sample, settings), options)
+    learned = list(dict.fromkeys(left + right for left, right in merges))
+    tokenizer = _assemble(learned, merges, settings)
+    if (n_tokens := 256 + len(merges) + len(options.specials)) < options.vocab_size:
+        notice(
+            f"The training text is too small for vocab_size = {options.vocab_size}: it gives a smaller vocabulary, "
+            f"of {n_tokens} tokens. For more, add text or lower min_frequency."
+        )
+    if options.sort_by_frequency:
+        counts = _count_ids(sample, tokenizer)[256 : 256 + len(learned)]
+        tokenizer = _assemble([learned[at] for at in np.argsort(-counts, kind="stable")], merges, settings)
+    return tokenizer
+
+
+def _draw_evenly(texts: Iterable[bytes], share: float) -> Iterator[tuple[bytes, bool]]:
+    """Take a piece whenever the sample has fallen behind its share of the text so far."""
+    seen = taken = 0
+    for text in texts:
+        start = 0
+        for stop in word_borders(text, PIECE_BYTES):
+            if taken <= share * seen:
+                taken += stop - start
+                yield text[start:stop], start == 0
+            seen += stop - start
+            start = stop
+
+
+def _prepared(sample: Sample, settings: TokenizerSettings) -> Iterator[str]:
+    """The sample as the finished tokenizer will see it."""
+    lowercase = _library_lowercase() if settings.lowercase else None
+    for piece, is_first in sample():
+        text = lowercase(piece.decode()) if lowercase else piece.decode()
+        if is_first and settings.add_prefix_new_line:
+            text = "\n" + text
+        if is_first and settings.add_prefix_space and not text.startswith(" "):
+            text = " " + text
+        yield text
+
+
+def _library_lowercase() -> Callable[[str], str]:
+    """`str.lower` differs from the library's normalizer, which cannot be run alone; byte tokens echo its output."""
+    vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    model = {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True}
+    echo = compile_spec(new_spec(model, normalizer={"type": "Lowercase"}))
+
+    def lowercase(text: str) -> str:
+        if text.isascii():
+            return text.lower()
+        return np.from_dlpack(echo.encode(text).ids_dlpack).astype(np.uint8).tobytes().decode()
+
+    return lowercase
+
+
+def _learn_merges(texts: Iterator[str], options: TrainSettings) -> list[list[str]]:
+    words = ffbpe.PreTokenizer([]).word_counter()
+    words.add_source(texts, max_bytes=8 << 20)
+    trainer = ffbpe.BpeTrainer(
+        [],
+        unit="byte",
+        initial_alphabet="byte_level",
+        tie_break="smallest_pair_id",  # With this alphabet, the merges are those of tokenizers 0.23.
+        bigram_cutoff_freq=options.min_frequency,
+    )
+    trainer.add_word_counter(words)
+    trainer.train(options.vocab_size - len(options.specials))
+    with tempfile.TemporaryDirectory() as folder:  # The library hands out its merges as a file only.
+        trainer.save_files(Path(folder, "vocab"), Path(folder, "merges"), format="gpt2")
+        lines = Path(folder, "merges").read_text("utf-8").split("\n")
+    return [line.split(" ")[:2] for line in lines if line]
+
+
+def _assemble(learned: list[str], merges: list[list[str]], settings: TokenizerSettings) -> Tokenizer:
+    """Ids go to the bytes, the learned tokens, the special tokens and the padding, in that order."""
+    options = settings.train
+    assert options is not None
+    ordinary = [*BYTE_LETTERS.values(), *learned]
+    if taken := set(options.specials) & set(ordinary):
+        raise UserError(f"The special token {min(taken)!r} is also ordinary text. Give it a spelling such as <|name|>.")
+    n_fillers = -(len(ordinary) + len(options.specials)) % options.pad_vocab_to
+    specials = [*options.specials, *(f"<|filler_{n}|>" for n in range(n_fillers))]
+    vocab = {token: token_id for token_id, token in enumerate([*ordinary, *specials])}
+    spec: Spec = byte_level_bpe(vocab, merges, specials)
+    start = [vocab[options.bos_token]] if options.bos_token not in (None, options.eos_token) else []
+    # The pair template names the end token, so the file alone says what separates documents.
+    pair: list[str | int] = [*start, "A", vocab[options.eos_token], *start, "B"]
+    spec["post_processor"] = template([*start, "A"], pair, dict(enumerate(vocab)))
+    if options.unk_token:
+        spec["model"]["unk_token"] = options.unk_token
+    return describe(spec, settings, "trained BPE")
+
+
+def _count_ids(sample: Sample, tokenizer: Tokenizer) -> np.ndarray:
+    counts = np.zeros(tokenizer.vocab_size, np.int64)
+    for batch in batched((piece for piece, _ in sample()), len):
+        counts += np.bincount(tokenizer.encoder.pack(Texts.of(batch)).tokens, minlength=len(counts))
+    return counts
