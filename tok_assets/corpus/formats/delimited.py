@@ -17,6 +17,7 @@ from tok_assets.corpus.problems import Reading
 from tok_assets.corpus.streams import BLOCK_BYTES, Batch, after_last_line, chunks, first_bad_byte, only_utf8
 
 _SAMPLE_ROWS = 50  # The header is looked for among these.
+_SAMPLE_BYTES = 16 << 20  # How far the sample follows a quoted cell of many lines.
 _NO_DELIMITER = "\uffff"  # Not in Latin-1. In a table with one column, commas are text.
 _COLUMN_NAME = re.compile(r"(?![\d\s.,-]+$)(\S+ ){0,3}\S*(?<![.!?])")
 
@@ -41,9 +42,11 @@ def read(stream: io.BufferedReader, reading: Reading, delimiters: str) -> Iterat
     csv.field_size_limit((1 << 31) - 1)
     blocks = (io.BytesIO(chunk) for chunk, _ in chunks(stream, after_last_line, reading))
     lines = map(bytes.decode, itertools.chain.from_iterable(blocks), itertools.repeat("latin-1"))
-    sample = list(itertools.islice(lines, 20 * _SAMPLE_ROWS))
+    sample = _sample(lines)
     layout = _find_layout(sample, delimiters, reading)
     if layout is None:
+        if any(text.strip(f'{delimiters}" \t\n') for text in lines):
+            raise reading.refusal(f"its first {len(sample):,} rows are empty", "Remove them.", 1)
         return
     dialect, header, header_line, width, columns = layout
     texts: list[bytes] = []
@@ -72,6 +75,19 @@ def read(stream: io.BufferedReader, reading: Reading, delimiters: str) -> Iterat
                 yield _checked(texts, starts, reading)
                 texts, starts, n_bytes = [], [], 0
     yield _checked(texts, starts, reading)
+
+
+def _sample(lines: Iterator[str]) -> list[str]:
+    """The first lines. If they ended inside a quoted cell, its lines would pass for rows."""
+    sample: list[str] = []
+    n_quotes = n_bytes = 0
+    for text in lines:
+        sample.append(text)
+        n_quotes += text.count('"')
+        n_bytes += len(text) + 64  # With what a string costs.
+        if (len(sample) >= 20 * _SAMPLE_ROWS and n_quotes % 2 == 0) or n_bytes > _SAMPLE_BYTES:
+            break
+    return sample
 
 
 def _checked(texts: list[bytes], starts: list[int], reading: Reading) -> Batch:
@@ -117,13 +133,17 @@ def _find_layout(sample: list[str], delimiters: str, reading: Reading) -> Layout
     settings = reading.settings
     dialects = [_dialect(sample, delimiter) for delimiter in (*delimiters, _NO_DELIMITER)]
     tables = {dialect: _first_rows(sample, dialect) for dialect in dialects}
-    if any(not rows for rows in tables.values()):
-        if all(isinstance(cells, list) for _, cells in _rows(sample, dialects[0])):
+    for dialect, rows in tables.items():
+        if not rows and all(isinstance(cells, list) for _, cells in _rows(sample, dialect)):
             return None
-        tables = {dialect: rows for dialect, rows in tables.items() if rows}
+    tables = {dialect: rows for dialect, rows in tables.items() if rows}  # With the others, all quoting is broken.
+    one_column = "\t" if delimiters == "\t" else _NO_DELIMITER  # TSV keeps its own rule for quotes.
     if settings.header is not False and any(isinstance(field, str) for field in settings.fields):
         found = [
-            layout for dialect, rows in tables.items() for layout in _named_layouts(dialect, rows, settings.fields)
+            layout
+            for dialect, rows in tables.items()
+            for layout in _named_layouts(dialect, rows, settings.fields)
+            if layout.width > 1 or dialect.delimiter == one_column
         ]
         if found:
             return max(found, key=lambda layout: (_fit(tables[layout.dialect], layout.width), -layout.header_line))
@@ -150,14 +170,22 @@ def _first_rows(sample: list[str], dialect: Dialect) -> list[tuple[int, list[str
 
 
 def _named_layouts(dialect: Dialect, rows: list[tuple[int, list[str]]], fields: tuple[Field, ...]) -> Iterator[Layout]:
-    """Each row that names the fields and has only titles above it: rows with fewer filled cells."""
+    """The first row that names the fields, if all above it are titles: shorter, or set off by an empty row.
+
+    A row of data can hold the word "text" too, and then the real header is above it.
+    """
     widest_above = 0
+    ends = [line + sum(cell.count("\n") for cell in cells) for line, cells in rows]
+    gaps = [False, *(line > end + 1 for (line, _), end in zip(rows[1:], ends, strict=False)), False]
     for at, (line, cells) in enumerate(rows):
         columns = [column_number(field, _names(cells)) for field in fields]
-        is_set_off = at > 0 and line > rows[at - 1][0] + 1 and at <= 3  # By an empty row.
-        if None not in columns and (widest_above < _n_filled(cells) or is_set_off):
+        filled = [place for place, cell in enumerate(cells, 1) if cell.strip(" \t")]
+        width = filled[-1] if len(filled) > 1 else 1  # pandas leaves the first column's name empty.
+        is_set_off = at <= 3 and gaps[at] and not gaps[at + 1] and not any(map(str.isdigit, cells))
+        if None not in columns and (widest_above < width or is_set_off):
             yield Layout(dialect, cells, line, len(cells), [column for column in columns if column is not None])
-        widest_above = max(widest_above, _n_filled(cells))
+            return
+        widest_above = max(widest_above, width)
 
 
 def _layout_by_place(dialect: Dialect, rows: list[tuple[int, list[str]]], reading: Reading) -> Layout:

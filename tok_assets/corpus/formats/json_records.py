@@ -103,17 +103,27 @@ def _field_decoder(fields: tuple[Field, ...]) -> msgspec.json.Decoder[Any] | Non
 def _read_each(records: Iterable[tuple[int, bytes]], reading: Reading) -> Batch:
     texts, lines = [], []
     fields = reading.settings.fields
+    decoder = _field_decoder(fields)
     for line, raw in records:
         try:
-            record = _decode(raw, _ANY)
-            values = [record] if record is None or isinstance(record, str) else [_text(record, name) for name in fields]
-            texts.append(join_fields([(value or "").encode() for value in values]))
+            texts.append(_document(raw, fields, decoder))
             lines.append(line)
         except _BadRecord as error:
             reading.reject_record(line, *error.args)
         except (ValueError, RecursionError) as error:
             reading.reject_record(line, *(_broken(error) if first_bad_byte(raw) is None else not_in_encoding(reading)))
     return texts, lines
+
+
+def _document(raw: bytes, fields: tuple[Field, ...], decoder: msgspec.json.Decoder[Any] | None) -> bytes:
+    if decoder:  # It skips other fields unchecked, so it decides here too: a record's fate is not its neighbours'.
+        try:
+            return (decoder.decode(raw).text or "").encode()
+        except ValueError:
+            pass
+    record = _decode(raw, _ANY)
+    values = [record] if record is None or isinstance(record, str) else [_text(record, name) for name in fields]
+    return join_fields([(value or "").encode() for value in values])
 
 
 def _decode(raw: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
