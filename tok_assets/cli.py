@@ -53,7 +53,10 @@ def make_parser() -> argparse.ArgumentParser:
     for option in dataclasses.fields(ExportOptions):
         choices = typing.get_args(option.type) or None
         flag, text = f"--{option.name.replace('_', '-')}", option.metadata["help"].replace("%", "%%")
-        export.add_argument(flag, type=type(option.default), choices=choices, help=text)
+        if option.type is bool:
+            export.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+        else:
+            export.add_argument(flag, type=type(option.default), choices=choices, help=text)
     command("clean", "delete the outputs of removed corpora, and unfinished work")
     command("init", "write commented settings and a workspace.yaml here", takes_source=False)
     ui = command("ui", "start the Dagster UI and its daemon, on loopback", takes_source=False)
@@ -63,7 +66,12 @@ def make_parser() -> argparse.ArgumentParser:
 
 def run_command(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code."""
-    arguments = make_parser().parse_args(argv)
+    parser = make_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "corpora") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # argparse takes no more positionals once an option has come between them.
+        arguments.corpora += rest
     try:
         return importlib.import_module(f"tok_assets.commands.{arguments.command}").run(arguments) or 0
     except BrokenPipeError:

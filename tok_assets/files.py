@@ -1,7 +1,9 @@
 """File plumbing shared by every writer: atomic replacement, positioned I/O and the page cache."""
 
 import os
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -47,6 +49,24 @@ def write_at(fd: int, data: Any, offset: int) -> None:
     while view.nbytes:
         n_bytes = os.pwrite(fd, view, offset)
         view, offset = view[n_bytes:], offset + n_bytes
+
+
+@contextmanager
+def syncing(path: Path) -> Iterator[None]:
+    """Keep the disk busy while others write to `path`, so that the sync at the end has little left to do."""
+    done = threading.Event()
+
+    def keep_syncing() -> None:
+        while not done.wait(0.05):
+            _sync(path)
+
+    with ThreadPoolExecutor(1) as thread:
+        syncs = thread.submit(keep_syncing)
+        try:
+            yield
+        finally:
+            done.set()
+    syncs.result()  # A write error is reported to one sync only.
 
 
 def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:

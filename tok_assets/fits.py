@@ -114,7 +114,9 @@ def kept_rank_map(run: Run) -> ArrayFile:
         tokenizer = kept_tokenizer(run)
         if never_fitted(run.store, "rank_map"):
             return stages.save_checked(run, fit_rank_map(run))
-        if fault := rank_map_fault(run.settings, stored := run.store.arrays("rank_map"), tokenizer):
+        if (stored := run.store.arrays("rank_map")) and rank.map_fault(stored):
+            run.store.mark_damaged(stored.path)
+        if fault := rank_map_fault(run.settings, stored, tokenizer):
             raise _needs_build(f"The rank map is {fault}")
         assert stored is not None
         return stored

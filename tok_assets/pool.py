@@ -1,5 +1,6 @@
 """Where part functions run: in this process, on its cores, or on a Dask cluster."""
 
+import gc
 import os
 import signal
 import threading
@@ -128,9 +129,10 @@ def _serve(parent: int) -> None:
 
     def follow_parent() -> None:
         while os.getppid() == parent:
-            time.sleep(0.05)
+            time.sleep(0.2)
         os._exit(1)
 
+    gc.set_threshold(100_000, 50, 100)  # A vocabulary is many objects, and none of them garbage.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
 

@@ -210,7 +210,8 @@ class Store:
         if version is None:
             self._export_record(format).unlink(missing_ok=True)
         else:
-            sizes = {path.name: path.stat().st_size for path in self.export_folder(format).iterdir()}
+            folder = self.export_folder(format)
+            sizes = {str(path.relative_to(folder)): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
             _write_record(self._export_record(format), (version, sizes))
 
     def _export_record(self, format: str) -> Path:

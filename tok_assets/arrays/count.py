@@ -8,7 +8,7 @@ import numpy as np
 
 from tok_assets.arrays.file import ArrayFile, Plan, write_file
 from tok_assets.arrays.layout import Ids, Int64s
-from tok_assets.arrays.stretches import Stretch, stretches_of
+from tok_assets.arrays.stretches import SLICE_TOKENS, Stretch, stretches_of
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool, batched
 from tok_assets.progress import Progress
@@ -53,6 +53,6 @@ def count_batch(dtype: np.dtype[Any], vocab_size: int, stretches: list[Stretch])
 
 
 def add_counts(counts: Int64s, token_ids: Ids) -> None:
-    step = 1 << 19
+    step = max(2 * SLICE_TOKENS, 2 * len(counts))  # Each slice also costs a pass over the counts.
     for at in range(0, len(token_ids), step):
         counts += np.bincount(token_ids[at : at + step], minlength=len(counts))

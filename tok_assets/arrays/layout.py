@@ -35,8 +35,7 @@ def id_dtype(vocab_size: int) -> np.dtype[Any]:
 def open_file(path: str | Path) -> h5py.File:
     """Open one of our files for reading, or say why it is not one."""
     try:
-        # Files are replaced, never changed in place, so HDF5's lock only gets in the way (NFS refuses it).
-        file = h5py.File(path, "r", locking=False)
+        file = h5py.File(path, "r")
     except FileNotFoundError:
         raise UserError(f"{path}: no such file. Run `tok-assets build` to make it.") from None
     except OSError as error:

@@ -19,10 +19,10 @@ import numpy as np
 from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, write_file
 from tok_assets.arrays.layout import id_dtype
 from tok_assets.arrays.sections import Section, encode_section, sections_of
-from tok_assets.arrays.stretches import ROW, DamagedFile, Stretch, release_tokens, stretches_of, write_stretch
+from tok_assets.arrays.stretches import ROW, DamagedFile, Stretch, stretches_of, write_stretch
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
-from tok_assets.files import descriptor, write_at
+from tok_assets.files import descriptor, syncing, write_at
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool, batched
 from tok_assets.progress import Progress
@@ -91,7 +91,7 @@ def _write(
     n_rows = n_tokens = 0
     try:
         encoded = pool.map(functools.partial(encode_batch, job), batched(sections, lambda section: section.n_bytes))
-        with descriptor(path, os.O_WRONLY) as fd:
+        with syncing(path), descriptor(path, os.O_WRONLY) as fd:
             for batch in pool.map(functools.partial(place_batch, job), _placed(encoded)):
                 rows = np.array([_stored(section)[:4] for section in batch], ROW)
                 write_at(fd, rows.view(np.uint8), output.places["parts"].offset + n_rows * ROW.itemsize)
@@ -138,7 +138,6 @@ def place_batch(job: Job, batch: Batch) -> list[Section]:
         write_stretch(job.output, arrays, first_token, first_doc)
         first_token += stored.n_tokens
         first_doc += stored.n_docs
-    release_tokens(job.output, batch.first_token, first_token)
     for path in {_stored(section).path for section in sections}:
         if path.suffix == ".ids":
             path.unlink(missing_ok=True)

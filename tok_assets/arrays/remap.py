@@ -10,6 +10,7 @@ from tok_assets.arrays.layout import Ids
 from tok_assets.arrays.rank import meaning_of
 from tok_assets.arrays.stretches import SLICE_TOKENS, DamagedFile, Stretch, release_tokens, stretches_of, write_stretch
 from tok_assets.errors import UserError
+from tok_assets.files import syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool, batched
 from tok_assets.progress import Progress
@@ -47,9 +48,10 @@ def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progres
     pool.expect(n_tokens // 2)
     advance = progress.expect("Remapping", n_tokens * dtype.itemsize)
     batches = batched(stretches_of(tokens), lambda stretch: stretch.n_tokens * dtype.itemsize)
-    for n_done in pool.map(functools.partial(remap_batch, tokens, output), batches):
-        n_tokens -= n_done
-        advance(n_done * dtype.itemsize)
+    with syncing(path):
+        for n_done in pool.map(functools.partial(remap_batch, tokens, output), batches):
+            n_tokens -= n_done
+            advance(n_done * dtype.itemsize)
     if n_tokens:
         raise DamagedFile(tokens.path)
     return 0.0
@@ -63,9 +65,7 @@ def remap_batch(tokens: ArrayFile, output: ArrayFile, stretches: list[Stretch]) 
         remap_in_place(arrays.tokens, ranks)
         release_tokens(tokens, stretch.first_token, stretch.first_token + stretch.n_tokens)
         write_stretch(output, arrays, stretch.first_token, stretch.first_doc)
-    start, stop = stretches[0].first_token, stretches[-1].first_token + stretches[-1].n_tokens
-    release_tokens(output, start, stop)
-    return stop - start
+    return sum(stretch.n_tokens for stretch in stretches)
 
 
 def remap_in_place(token_ids: Ids, ranks: Ids) -> None:

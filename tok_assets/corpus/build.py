@@ -116,7 +116,7 @@ def _read_groups(
     work: list[tuple[str, int, Task]] = []
     for key, files in groups.items():
         shares = tasks.slices(source.root, files[0], source.settings) if len(files) == 1 else []
-        for share in [*shares] or [None]:
+        for share in shares or (None,):
             path = folder / f"{fingerprint(key, share)}.pack"
             n_bytes = sum(file.size for file in files) // max(len(shares), 1)
             work.append((key, n_bytes, Task(path, source.root, files, share, source.settings, source.is_dataset)))

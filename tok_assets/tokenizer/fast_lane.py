@@ -3,6 +3,8 @@
 It silently ignores what it does not know, so tokenizers get in by an allow-list.
 """
 
+from collections import defaultdict
+
 import msgspec
 import numpy as np
 import psutil
@@ -12,8 +14,9 @@ from tok_assets.documents import BORDER, Packed, Texts
 from tok_assets.tokenizer.model import Facts
 from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, merge_pairs, model_type, special_token, steps_of
 
-# Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped past this size.
-MAX_CACHE_BYTES = 200 << 20
+# Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped
+# when the process has grown by this much.
+MAX_CACHE_BYTES = 224 << 20
 
 # Letters and digits new in Unicode 17, which only one of the two libraries knows. A test sweeps every code point.
 DISPUTED = (
@@ -73,31 +76,36 @@ class FastLane:
         import gigatoken
 
         self._engine = gigatoken.Tokenizer.from_json(self._json)
-        self._cache_bytes = 0
+        self._memory_limit = self._process.memory_info().rss + MAX_CACHE_BYTES
+        self._unmeasured_bytes = 0
 
     def _encode(self, data: bytes) -> Ids | None:
         if self._is_disputed(data):
             return None
-        if self._cache_bytes > MAX_CACHE_BYTES:
-            del self._engine
-            self._start()
-        before = self._process.memory_info().rss
-        tokens = self._engine.encode(data)
-        self._cache_bytes += max(self._process.memory_info().rss - before, 0)
-        return tokens
+        self._unmeasured_bytes += len(data)
+        if self._unmeasured_bytes > 1 << 20:
+            self._unmeasured_bytes = 0
+            if self._process.memory_info().rss > self._memory_limit:
+                del self._engine
+                self._start()
+        return self._engine.encode(data)
 
     def _is_disputed(self, data: bytes) -> bool:
         view = np.frombuffer(data, np.uint8)
-        leads = np.flatnonzero(view >= 0xE0)
-        starts = view[leads].astype(np.uint32) << 16 | view[leads + 1].astype(np.uint32) << 8 | view[leads + 2]
-        return bool(self._disputed[starts - 0xE00000].any())
+        for lead, table in self._disputed.items():
+            if lead in data:  # Most text has none of these bytes, and this search is ten times as fast as the next.
+                at = np.flatnonzero(view == lead)
+                if table[view[at + 1], view[at + 2]].any():
+                    return True
+        return False
 
 
-def _disputed_prefixes() -> np.ndarray:
-    """A table by the first three UTF-8 bytes. For longer code points it also covers their 63 neighbours."""
-    table = np.zeros(1 << 21, np.bool_)
+def _disputed_prefixes() -> dict[int, np.ndarray]:
+    """For each first UTF-8 byte, a table by the next two. A four-byte code point takes 63 neighbours along."""
+    tables: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((256, 256), np.bool_))
     for span in DISPUTED.split():
         ends = [int(end, 16) for end in span.split("-")]
         for code_point in range(ends[0], ends[-1] + 1):
-            table[int.from_bytes(chr(code_point).encode()[:3]) - 0xE00000] = True
-    return table
+            lead, second, third = chr(code_point).encode()[:3]
+            tables[lead][second, third] = True
+    return tables

@@ -1,0 +1,161 @@
+"""The benchmark corpora in every shape that is timed. Each folder is made once, and appears whole."""
+
+import bz2
+import csv
+import gzip
+import io
+import itertools
+import json
+import lzma
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import make_corpora
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from backports import zstd
+
+HEADLINE = ("prose", "multilingual", "code")
+N_SHARDS = 8
+OTHER_TEXT = [
+    ("gcc-12-source binutils-source gdb-source glibc-source newlib-source", "src/**/*.tar.xz", make_corpora.tarball)
+]
+
+Files = Iterable[tuple[str, bytes]]
+
+
+def texts_of(corpus: Path) -> Iterator[str]:
+    for shard in sorted(corpus.glob("*.jsonl")):
+        with shard.open("rb") as lines:
+            yield from (msgspec.json.decode(line)["text"] for line in lines)
+
+
+def as_jsonl(texts: Iterable[str]) -> bytes:
+    return msgspec.json.Encoder().encode_lines({"text": text} for text in texts)
+
+
+def as_table(texts: list[str], delimiter: str) -> bytes:
+    buffer = io.StringIO()
+    csv.writer(buffer, delimiter=delimiter, lineterminator="\n").writerows([("id", "text"), *enumerate(texts)])
+    return buffer.getvalue().encode()
+
+
+def as_columns(texts: list[str], format: str) -> bytes:
+    rows, buffer = pa.table({"text": texts}), io.BytesIO()
+    if format == "parquet":
+        pq.write_table(rows, buffer, row_group_size=1000)
+    else:
+        with pa.ipc.new_stream(buffer, rows.schema) as writer:
+            writer.write_table(rows, max_chunksize=1000)
+    return buffer.getvalue()
+
+
+def as_tar(files: Files) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, data in files:
+            header = tarfile.TarInfo(name)
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def as_zip(files: Files) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, data in files:
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def as_files(texts: Iterable[str]) -> Files:
+    return ((f"{number // 1000:03}/{number:06}.txt", text.encode()) for number, text in enumerate(texts))
+
+
+WRITERS: dict[str, Callable[[list[str]], bytes]] = {
+    "jsonl": as_jsonl,
+    "jsonl.gz": lambda texts: gzip.compress(as_jsonl(texts), 1),
+    "jsonl.zst": lambda texts: zstd.compress(as_jsonl(texts)),
+    "jsonl.xz": lambda texts: lzma.compress(as_jsonl(texts), preset=0),
+    "jsonl.bz2": lambda texts: bz2.compress(as_jsonl(texts), 1),
+    "json": lambda texts: json.dumps([{"text": text} for text in texts], ensure_ascii=False, indent=1).encode(),
+    "csv": lambda texts: as_table(texts, ","),
+    "tsv": lambda texts: as_table(texts, "\t"),
+    "parquet": lambda texts: as_columns(texts, "parquet"),
+    "arrow": lambda texts: as_columns(texts, "arrow"),
+    "txt": lambda texts: "<|endoftext|>\n".join(texts).encode(),
+    "zip": lambda texts: as_zip(as_files(texts)),
+    "tar.xz": lambda texts: lzma.compress(as_tar(as_files(texts)), preset=0),
+}
+
+
+class Inputs:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def get(self, name: str) -> Path:
+        """The folder of this name, made if it is not there yet."""
+        folder = self.root / name
+        if not folder.exists():
+            if name in (*HEADLINE, "small-files"):
+                make_corpora.main([str(self.root), name])
+            else:
+                make_corpora.write(folder, self._files(name))
+        return folder
+
+    def _files(self, name: str) -> Files:
+        if name.startswith("as-"):
+            texts, ending = self._prose(), name.removeprefix("as-").replace("-", ".")
+            return ((f"{n}.{ending}", WRITERS[ending](texts[n::N_SHARDS])) for n in range(N_SHARDS))
+        return getattr(self, f"_{name.replace('-', '_')}")()
+
+    def _prose(self) -> list[str]:
+        return list(texts_of(self.get("prose")))
+
+    def _contents(self, name: str) -> Files:
+        return ((path.name, path.read_bytes()) for path in sorted(self.get(name).iterdir()))
+
+    def _other(self) -> Files:
+        """500 MB of source code that nothing was tuned on."""
+        return itertools.islice(make_corpora.shards(make_corpora.documents(OTHER_TEXT)), 8)
+
+    def _one_jsonl(self) -> Files:
+        yield "all.jsonl", b"".join(data for _, data in self._contents("as-jsonl"))
+
+    def _one_gzip(self) -> Files:
+        yield "all.jsonl.gz", b"".join(data for _, data in self._contents("as-jsonl-gz"))
+
+    def _one_archive(self) -> Files:
+        """As OpenWebText ships."""
+        yield "all.tar", as_tar((f"{name[0]}_data.xz", data) for name, data in self._contents("as-tar-xz"))
+
+    def _tiny_files(self) -> Files:
+        pieces = (text[at : at + 800] for text in self._prose() for at in range(0, len(text), 800))
+        return as_files(itertools.islice(pieces, 300_000))
+
+    def _lines(self) -> Files:
+        lines = (line for text in texts_of(self.get("code")) for line in text.split("\n") if len(line.strip()) > 20)
+        for number in range(N_SHARDS):
+            yield f"{number}.txt", "\n".join(itertools.islice(lines, 10_000_000 // N_SHARDS)).encode()
+
+    def _gigabyte_in_pieces(self) -> Files:
+        text = "\n".join(self._prose()).replace("\r", "").encode()
+        for number in range(1_000):
+            piece = text[number * 1_000_000 % (len(text) - 1_000_000) :][:1_000_000]
+            yield f"{number:03}.md", piece.decode(errors="ignore").encode()
+
+    def _gigabyte(self) -> Files:
+        yield "whole.md", b"".join(data for _, data in self._contents("gigabyte-in-pieces"))
+
+    def _many_corpora(self) -> Files:
+        texts = self._prose()
+        return ((f"c{number:03}.jsonl", as_jsonl(texts[number::200])) for number in range(200))
+
+    def _tenfold(self) -> Files:
+        """Ten copies of the three corpora, each document made distinct by its copy's number."""
+        for copy, name in itertools.product(range(10), HEADLINE):
+            for shard, data in self._contents(name):
+                yield f"{name}/{copy}-{shard}", data.replace(b'{"text": "', b'{"text": "%d ' % copy)

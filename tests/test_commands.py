@@ -1,0 +1,67 @@
+"""What the commands print."""
+
+import os
+import pty
+import subprocess
+
+from support import BIN, MARK, jsonl
+
+
+def test_build_shows_progress_and_a_summary_and_nothing_else(project):
+    done = project.write({"a.jsonl": jsonl("abc", "", "de"), "b/t.txt": f"x{MARK}y", "b/.hidden": "z"}).command("build")
+    assert [" ".join(line.split()) for line in done.stdout.splitlines()] == [
+        f"Tokenizer: bytes.json, 257 ids. Separator: {MARK} (id 256).",
+        "",
+        "corpus documents tokens bytes/token tokens file adaptive file",
+        "a 2 7 0.71 data/build/tokens/a.h5 data/build/adaptive/a.h5",
+        "b 2 4 0.50 data/build/tokens/b.h5 data/build/adaptive/b.h5",
+        "",
+        "a: 1 empty",
+        "b: 1 passed over, 1 markers taken as borders; see data/build/corpus/b.report.jsonl",
+    ]
+    assert {line.split(":")[0] for line in done.stderr.splitlines()} == {"Reading", "Encoding", "Counting", "Remapping"}
+
+
+def test_a_terminal_gets_bars(project):
+    project.write({"a.txt": "text"})
+    reader, terminal = pty.openpty()
+    options = {"cwd": project.root, "stdout": subprocess.DEVNULL, "env": os.environ | {"TERM": "xterm"}}
+    with subprocess.Popen([BIN / "tok-assets", "build"], stderr=terminal, **options) as process:
+        os.close(terminal)
+        shown = b""
+        with open(reader, "rb", buffering=0) as screen:
+            try:
+                while more := screen.read(1 << 16):
+                    shown += more
+            except OSError:  # How Linux says that the other side has closed.
+                pass
+    assert process.returncode == 0 and "Encoding" in shown.decode() and "━" in shown.decode()
+
+
+def test_a_mistake_is_one_message(project):
+    assert project.command("build", code=1).said.startswith("error: There are no corpora in ")
+    project.write({"a.jsonl": jsonl("x", field="body")})
+    assert project.command("build", code=1).said == (
+        f"error: {project.corpora}/a.jsonl:1: no single field 'text' (there is 'body'). Set text_field to the field "
+        'that holds the document. To go on without it, set on_error = "skip".\n'
+    )
+
+
+def test_show_prints_origin_text_and_tokens_but_no_control_code_of_the_text(project):
+    project.write({"a/b.jsonl": jsonl("first", "", "é\x1b[2Jx")}).build()
+    assert project.command("show", "a", "1").stdout.split("\n\n") == [
+        "a, document 1: b.jsonl:3, 7 tokens",
+        "é\\x1b[2Jx",
+        "é|\\x1b|[|2|J|x",
+        "195 169 27 91 50 74 120\n",
+    ]
+    coloured = project.command("show", "a", "1", env=os.environ | {"FORCE_COLOR": "1", "NO_COLOR": ""}).stdout
+    assert "\x1b[30;48;5;153mé\x1b[0m" in coloured and "\x1b[2J" not in coloured
+    assert "has 2 documents" in project.command("show", "a", "2", code=1).said
+
+
+def test_export_takes_corpora_after_its_options(project):
+    project.write({"a.txt": "one", "b.txt": "two"}).build()
+    project.command("export", "text", "--out", "out", "b")
+    assert (project.root / "out/train.txt").read_text().strip() == f"two{MARK}"
+    assert "Did you mean `a`" in project.command("export", "text", "aa", "--out", "out", code=1).said
