@@ -145,7 +145,8 @@ class Bench:
         for source in (HERE.parent / "data/corpora/speeches", self.inputs.get("prose")):
             self._configure({"c": source})
             texts = f"(json.loads(line)['text'] for path in glob.glob('{source}/*') for line in open(path, 'rb'))"
-            code = f"import glob, json, tok_assets as t; t.pack({texts}, t.load_tokenizer('{self._tokenizer()}'), '{self.out}/c.h5')"
+            tokenizer = f"tok_assets.load_tokenizer('{self._tokenizer()}')"
+            code = f"import glob, json, tok_assets; tok_assets.pack({texts}, {tokenizer}, '{self.out}/c.h5')"
             for row, command in zip(rows.values(), (*ways.values(), (PYTHON, "-c", code)), strict=True):
                 row.append(self._cold([source], *command).seconds)
         table("Each way in", ["Seconds", "0.4 MB", "275 MB"], [[name, *row] for name, row in rows.items()])
