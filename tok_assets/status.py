@@ -15,6 +15,8 @@ from tok_assets.errors import listing
 from tok_assets.run import Run
 from tok_assets.store import Fit
 
+NOT_BUILT = "not built"
+
 Reasons = dict[str, str | None]  # By asset: why it is stale, or None if it is current.
 
 
@@ -29,6 +31,10 @@ class Status:
     @property
     def stale(self) -> list[str]:
         return [name for name, reasons in self.corpora.items() if any(reasons.values())]
+
+    @property
+    def lacks_a_fit(self) -> bool:
+        return NOT_BUILT in self.shared.values()
 
     @property
     def has_stale_exports(self) -> bool:
@@ -68,7 +74,7 @@ def _corpus_reasons(run: Run, source: Source, fit: Fit | None, rank_map: ArrayFi
         expected["adaptive"] = adaptive_fingerprint(tokens, rank_map) if rank_map else "", "tokens", "rank map"
     for asset, (version, upstream, shared) in expected.items():
         if (file := run.store.arrays(asset, source.name)) is None:
-            reasons[asset] = "damaged" if run.store.path(asset, source.name).exists() else "not built"
+            reasons[asset] = "damaged" if run.store.path(asset, source.name).exists() else NOT_BUILT
         elif reasons[upstream]:
             reasons[asset] = f"`{upstream}` is stale"
         elif file.fingerprint != version:
@@ -80,7 +86,7 @@ def _corpus_reasons(run: Run, source: Source, fit: Fit | None, rank_map: ArrayFi
 
 def _source_reason(run: Run, source: Source, corpus: Corpus | None) -> str | None:
     if source.error or corpus is None:
-        return source.error or "not built"
+        return source.error or NOT_BUILT
     if not {pack.name for pack in corpus.packs()} <= set(os.listdir(corpus.folder)):
         return "damaged"
     if corpus.manifest.signature == source.signature:
@@ -99,7 +105,7 @@ def _source_reason(run: Run, source: Source, corpus: Corpus | None) -> str | Non
 
 def _tokenizer_reason(run: Run, fit: Fit | None, corpora: dict[str, Reasons]) -> str | None:
     if fits.never_fitted(run.store, "tokenizer"):
-        return "not built"
+        return NOT_BUILT
     if fault := fits.tokenizer_fault(run.settings, fit):
         return f"{fault}; run `tok-assets build`"
     assert fit is not None
@@ -111,7 +117,7 @@ def _tokenizer_reason(run: Run, fit: Fit | None, corpora: dict[str, Reasons]) ->
 
 def _rank_map_reason(run: Run, fit: Fit | None, rank_map: ArrayFile | None, corpora: dict[str, Reasons]) -> str | None:
     if fits.never_fitted(run.store, "rank_map") or fit is None:
-        return "not built"
+        return NOT_BUILT
     if fault := fits.rank_map_fault(run.settings, rank_map, fit.tokenizer):
         return f"{fault}; run `tok-assets build`"
     assert rank_map is not None

@@ -19,12 +19,13 @@ def run(arguments: Namespace) -> int | None:
         status = status_of(run)
         stale = [name for name in status.stale if name in names]
         if not status.needs_first_build:
-            failures = _refresh(run, stale or names[: status.has_stale_exports])
+            chosen = stale or names[: status.has_stale_exports]  # Any corpus's run renews the exports.
+            failures = _refresh(run, chosen)
     if status.needs_first_build:
         say("Nothing is built yet, so this is a build.")
         build.run(arguments)
         return None
-    if refreshed := [name for name in stale if name not in failures]:
+    if refreshed := [name for name in chosen if name not in failures]:
         summarize(run, refreshed)
     else:
         say("Nothing was refreshed." if failures else "Everything is up to date.")

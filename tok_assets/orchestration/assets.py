@@ -76,6 +76,9 @@ def make_assets(settings: Settings, partitions: dg.PartitionsDefinition) -> list
     ) -> Iterator[Event]:
         """The packed arrays with each id replaced by its rank, for an adaptive softmax."""
         yield stored({name: stages.plan_adaptive(tok_assets, name, tokens[name], rank_map) for name in tokens})
+        # The drift check needs today's counts, and without `rank_map` a job may come to `counts` after this step.
+        for name in tokens:
+            stages.save_checked(tok_assets, stages.plan_counts(tok_assets, name, tokens[name]))
 
     def export(format: str) -> dg.AssetsDefinition:
         description = f"All corpora in the {format} format."

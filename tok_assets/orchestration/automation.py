@@ -8,12 +8,11 @@ import dagster as dg
 from tok_assets.config import Settings
 from tok_assets.errors import UserError, listing
 from tok_assets.fingerprints import fingerprint
+from tok_assets.orchestration.abandoned import UNFINISHED, fail_abandoned_runs
 from tok_assets.orchestration.jobs import WRITES_TAG, range_tags
 from tok_assets.orchestration.partitions import sync_partitions
 from tok_assets.run import Run
 from tok_assets.status import Status, status_of
-
-_UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 
 
 def make_sensor(settings: Settings, load: Callable[[], Settings], jobs: list[dg.JobDefinition]) -> dg.SensorDefinition:
@@ -32,6 +31,8 @@ def make_sensor(settings: Settings, load: Callable[[], Settings], jobs: list[dg.
             return
         # Inputs that are as they were one tick ago are no longer being copied. Those already asked for have failed.
         cursor = json.loads(context.cursor or '{"seen": {}, "asked": {}}')
+        if fail_abandoned_runs(context.instance):
+            cursor["asked"] = {}  # The inputs were not at fault.
         asked = {name: version for name, version in cursor["asked"].items() if inputs.get(name) == version}
         moving = [name for name, version in inputs.items() if cursor["seen"].get(name) != version]
         due = [name for name in inputs if name not in asked and name not in moving]
@@ -50,10 +51,11 @@ def make_sensor(settings: Settings, load: Callable[[], Settings], jobs: list[dg.
 def make_schedule(settings: Settings, load: Callable[[], Settings], refresh: dg.JobDefinition) -> dg.ScheduleDefinition:
     def evaluate(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         status, inputs = _look(load(), context.instance)
+        fail_abandoned_runs(context.instance)
         if _is_busy(context.instance):
             yield dg.SkipReason("A run is under way.")
         elif inputs:  # A schedule has one job; on an empty build folder, `refresh` makes the first fit itself.
-            yield from (dg.RunRequest(run_key=name, partition_key=name) for name in inputs)
+            yield from (dg.RunRequest(run_key=name, tags=range_tags([name])) for name in inputs)
         else:
             yield dg.SkipReason(_why_not(status, [], []))
 
@@ -77,20 +79,23 @@ def _look(settings: Settings, instance: dg.DagsterInstance) -> tuple[Status, dic
     with Run(settings) as run:
         status = status_of(run)
     sync_partitions(instance, list(run.sources))
-    rules = fingerprint(settings.tokenizer, settings.adaptive, settings.export)
+    # A first fit needs every corpus, so until then a change to any of them may be what lets the others through.
+    others = [source.signature for source in run.sources.values()] if status.lacks_a_fit else []
+    rules = fingerprint(settings.tokenizer, settings.adaptive, settings.export, settings.compute, others)
     names = status.stale or list(run.sources)[: status.has_stale_exports]  # Any corpus's run renews the exports.
     return status, {name: fingerprint(run.sources[name].signature, rules, status.ids) for name in names}
 
 
 def _is_busy(instance: dg.DagsterInstance) -> bool:
-    return instance.get_runs_count(dg.RunsFilter(statuses=_UNFINISHED, tags=WRITES_TAG)) > 0
+    return instance.get_runs_count(dg.RunsFilter(statuses=UNFINISHED, tags=WRITES_TAG)) > 0
 
 
 def _requests(status: Status, names: list[str]) -> Iterator[dg.RunRequest]:
+    """Partitions go as tags: Dagster validates a `partition_key`, which would list every source for each request."""
     if status.needs_first_build:
         yield dg.RunRequest(job_name="build", tags=range_tags(list(status.corpora)))
     else:
-        yield from (dg.RunRequest(job_name="refresh", partition_key=name) for name in names)
+        yield from (dg.RunRequest(job_name="refresh", tags=range_tags([name])) for name in names)
 
 
 def _why_not(status: Status, moving: list[str], failed: list[str]) -> str:

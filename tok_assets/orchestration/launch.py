@@ -6,6 +6,7 @@ from typing import Self
 import dagster as dg
 
 from tok_assets.errors import UserError
+from tok_assets.orchestration.abandoned import fail_abandoned_runs, process_tag
 from tok_assets.orchestration.home import open_instance
 from tok_assets.orchestration.jobs import range_tags
 from tok_assets.orchestration.partitions import sync_partitions
@@ -25,6 +26,7 @@ class Launcher:
         try:
             self._instance = open_instance(self._run.settings)
             sync_partitions(self._instance, list(self._run.sources))
+            fail_abandoned_runs(self._instance)
         except Exception as error:
             raise self._plain(error) from None
         return self
@@ -36,7 +38,8 @@ class Launcher:
         """`names` are consecutive corpora."""
         try:
             definition = self._definitions.resolve_job_def(job)
-            definition.execute_in_process(run_config=_QUIET, instance=self._instance, tags=range_tags(names))
+            tags = range_tags(names) | process_tag()
+            definition.execute_in_process(run_config=_QUIET, instance=self._instance, tags=tags)
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except Exception as error:

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-NAME = "corpora"
+NAME = "tok_assets_corpora"  # Keys that are no corpus get deleted, so it must not be a name that a team uses too.
 
 
 class CorpusPartitions(dg.DynamicPartitionsDefinition):

@@ -8,10 +8,12 @@ import dagster as dg
 
 from tok_assets.config import Settings, find_settings_file, load_settings
 from tok_assets.corpus.sources import discover
+from tok_assets.orchestration.abandoned import process_tag
 from tok_assets.orchestration.assets import make_assets
 from tok_assets.orchestration.automation import make_schedule, make_sensor
 from tok_assets.orchestration.io_managers import RUN, io_managers
 from tok_assets.orchestration.jobs import make_jobs
+from tok_assets.orchestration.jobs import WRITES_TAG
 from tok_assets.orchestration.partitions import corpus_partitions
 from tok_assets.orchestration.steps import as_failure
 from tok_assets.run import Run
@@ -28,7 +30,10 @@ def dagster_definitions(config: str | Path | None = None) -> dg.Definitions:
     def open_run(context: dg.InitResourceContext) -> Iterator[Run]:
         with as_failure():
             settings = load()
-        with Run(settings, keeps_ids=bool(context.run and context.run.job_name == "refresh")) as run:
+        launched = context.run
+        if launched and context.instance and WRITES_TAG.keys() <= launched.tags.keys():  # Our jobs run in one process.
+            context.instance.add_run_tags(launched.run_id, process_tag())
+        with Run(settings, keeps_ids=bool(launched and launched.job_name == "refresh")) as run:
             yield run
 
     settings = load()
