@@ -27,7 +27,7 @@ def list_remote(location: str, settings: ReadSettings) -> Listing:
             found = {top: system.info(top)}
             root, top = root.rpartition("/")[0], top.rpartition("/")[0]
         else:
-            found = system.find(top, detail=True)
+            found = _find(system, top)
     listing = Listing(root)
     for name, info in found.items():
         path = name.removeprefix(top.rstrip("/") + "/")
@@ -89,6 +89,13 @@ class _Guarded(io.RawIOBase):
 
 def _connect(url: str) -> tuple[Any, str]:
     return fsspec.core.url_to_fs(url)
+
+
+def _find(system: Any, top: str) -> dict[str, dict[str, Any]]:
+    """Object stores list a prefix in their own way. The generic walk must be told not to omit a folder that fails."""
+    method = getattr(type(system), "_find", type(system).find)
+    is_generic = method.__module__ in ("fsspec.spec", "fsspec.asyn")
+    return system.find(top, detail=True, **({"on_error": "raise"} if is_generic else {}))
 
 
 def _version(info: dict[str, Any]) -> str:
