@@ -10,6 +10,7 @@ from tok_assets.terminal import say, short
 
 def run(arguments: Namespace) -> None:
     settings_file = Path(arguments.config or FILE_NAME)
+    settings_file.parent.mkdir(parents=True, exist_ok=True)
     for path, template in ((settings_file, FILE_NAME), (settings_file.with_name("workspace.yaml"), "workspace.yaml")):
         if path.exists():
             say(f"{path} is there already, and stays as it is.")

@@ -1,6 +1,7 @@
 """`tok-assets ui`"""
 
 import os
+import signal
 import socket
 import sys
 from argparse import Namespace
@@ -10,6 +11,7 @@ from tok_assets.corpus.sources import discover
 from tok_assets.errors import UserError
 from tok_assets.orchestration.home import dagster_home, open_instance
 from tok_assets.orchestration.partitions import sync_partitions
+from tok_assets.orchestration.wiring import dagster_definitions
 from tok_assets.terminal import say
 
 HOST = "127.0.0.1"
@@ -21,6 +23,7 @@ def run(arguments: Namespace) -> None:
         socket.create_server((HOST, arguments.port)).close()
     except (OSError, OverflowError) as error:
         raise UserError(f"Port {arguments.port} cannot be used ({error}). Pass another with --port.") from None
+    dagster_definitions(arguments.config)  # A bad schedule is a message here, and a traceback in the server.
     with open_instance(settings) as instance:
         sync_partitions(instance, list(discover(settings)))
     os.environ["DAGSTER_HOME"] = str(dagster_home(settings))
@@ -29,4 +32,7 @@ def run(arguments: Namespace) -> None:
     os.chdir(settings.root)
     code = ["-w", "workspace.yaml"] if os.path.exists("workspace.yaml") else ["-m", "tok_assets.definitions"]
     say(f"The UI will be at http://{HOST}:{arguments.port}. Ctrl-C stops it.")
-    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *code, "-h", HOST, "-p", str(arguments.port)])
+    # A background job inherits "ignore", and Dagster treats SIGTERM as it finds SIGINT: nothing would stop it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]  # By a package that is not needed.
+    os.execv(sys.executable, [*python, "-m", "dagster", "dev", *code, "-h", HOST, "-p", str(arguments.port)])
