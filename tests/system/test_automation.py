@@ -1,0 +1,120 @@
+"""The sensor and the schedule, tick by tick, with the runs that they ask for."""
+
+import subprocess
+import sys
+
+import dagster as dg
+import pytest
+from inspection import failed_checks
+from support import BYTES, TRAINED, jsonl, prose
+
+from tok_assets import UserError, dagster_definitions
+from tok_assets.orchestration.abandoned import process_tag
+from tok_assets.orchestration.home import open_instance
+from tok_assets.orchestration.jobs import WRITES_TAG
+
+
+class Daemon:
+    def __init__(self, project, instance):
+        self.instance, self.cursor = instance, None
+        self.definitions = dagster_definitions(project.root / "tok-assets.toml")
+        self.repository = self.definitions.get_repository_def()
+
+    def tick(self):
+        """The runs that the sensor asks for, or its reason to ask for none."""
+        context = dg.build_sensor_context(self.instance, self.cursor, repository_def=self.repository)
+        result = self.repository.get_sensor_def("sources_changed").evaluate_tick(context)
+        self.cursor = result.cursor
+        return result.run_requests or result.skip_message
+
+    def settle(self):
+        """Two ticks, and the runs of the second: their job, their partition and whether they succeeded."""
+        assert "Waiting for the files to stand still" in self.tick()
+        return [
+            (request.job_name, request.tags.get("dagster/partition"), self.execute(request)) for request in self.tick()
+        ]
+
+    def execute(self, request, job=None):
+        definition = self.repository.get_job(job or request.job_name)
+        return definition.execute_in_process(instance=self.instance, tags=request.tags, raise_on_error=False).success
+
+    def add_running(self, tags):
+        job = self.repository.get_job("refresh")
+        return self.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=WRITES_TAG | tags)
+
+
+@pytest.fixture
+def instance():
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield instance
+
+
+def test_the_sensor_follows_the_sources(project, instance):
+    project.write({"a/1.txt": "one", "b/1.txt": "two"}).build()
+    daemon = Daemon(project, instance)
+    assert daemon.tick() == "Everything is current."
+
+    for copied in ("th", "thr"):
+        project.write({"a/2.txt": copied})
+        assert daemon.tick() == "Waiting for the files to stand still: a."
+    project.write({"a/2.txt": "three", "b/2.jsonl": "{broken", "añejo.txt": "new"})
+    assert daemon.settle() == [("refresh", "a", True), ("refresh", "añejo", True), ("refresh", "b", False)]
+    assert project.documents("a") == ["one", "three"]
+    assert daemon.tick() == daemon.tick() == "Failed, and waiting for the inputs to change: b."
+
+    project.write({"b/2.jsonl": jsonl("mended")})
+    (project.corpora / "añejo.txt").unlink()
+    assert daemon.settle() == [("refresh", "b", True)]
+    assert daemon.tick() == "Removed, with the outputs kept until `tok-assets clean`: añejo."
+
+    project.configure("[tokeniser]\n")
+    assert "Did you mean `tokenizer`?" in daemon.tick()
+
+
+def test_a_first_build_is_tried_again_once_the_bad_corpus_is_gone(project, instance):
+    project.configure(TRAINED).write({"a.jsonl": jsonl(*prose(30)), "bad.jsonl": "{broken", "c.txt": "text"})
+    daemon = Daemon(project, instance)
+    assert daemon.settle() == [("build", None, False)]
+    (project.corpora / "bad.jsonl").unlink()
+    assert daemon.settle() == [("build", None, True)]
+    assert len(project.ids("a", "adaptive")) == 30
+
+
+def test_a_living_run_holds_the_sensor_back_and_a_killed_one_does_not(project, instance):
+    project.write({"a.txt": "one"}).build()
+    project.write({"a.txt": "two"})
+    daemon = Daemon(project, instance)
+    living = daemon.add_running(process_tag())
+    assert daemon.tick() == daemon.tick() == "A run is under way."
+
+    script = "from tok_assets.orchestration.abandoned import process_tag; print(*process_tag().popitem())"
+    key, _, ended = subprocess.check_output([sys.executable, "-c", script], text=True).strip().partition(" ")
+    instance.add_run_tags(living.run_id, {key: ended})
+    assert [request.tags.get("dagster/partition") for request in daemon.tick()] == ["a"]
+    assert instance.get_run_by_id(living.run_id).is_failure
+
+
+def test_the_schedule_refreshes_what_is_stale(project):
+    project.configure(f'{BYTES}[refresh]\ncron = "0 3 * * *"\ntimezone = "Europe/Paris"\n')
+    project.write({"a.txt": "one", "b.txt": "two"}).build()
+    instance = open_instance(project.open_run().settings)  # A schedule's context takes no ephemeral one.
+    daemon = Daemon(project, instance)
+    schedule = daemon.repository.get_schedule_def("refresh_by_the_clock")
+    assert (schedule.cron_schedule, schedule.execution_timezone) == ("0 3 * * *", "Europe/Paris")
+
+    def tick():
+        return schedule.evaluate_tick(dg.build_schedule_context(instance, repository_def=daemon.repository))
+
+    assert tick().skip_message == "Everything is current."
+    project.write({"b.txt": "zzzz"})
+    [request] = tick().run_requests
+    assert daemon.execute(request, "refresh")
+    assert project.documents("b") == ["zzzz"]
+    assert failed_checks(instance) == {"rank_map_has_not_drifted": "WARN"}
+
+
+@pytest.mark.parametrize("keys", ['cron = "daily"', 'cron = "0 3 * * *"\ntimezone = "Paris"'])
+def test_a_bad_schedule_is_explained(project, keys):
+    project.configure(f"{BYTES}[refresh]\n{keys}\n")
+    with pytest.raises(UserError, match="cron or timezone is not valid"):
+        dagster_definitions(project.root / "tok-assets.toml")

@@ -1,0 +1,57 @@
+"""A real Dask scheduler and real workers, each a process of its own on loopback."""
+
+import sys
+from contextlib import ExitStack
+
+import pytest
+from large_builds import assert_finished, assert_whole, building, wait_for_file
+from processes import free_ports, is_listening, started, wait_for
+from support import BYTES
+
+pytest.importorskip("distributed")
+
+DASK = [sys.executable, "-m", "dask"]
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def cluster(grown, tmp_path_factory):
+    """The scheduler's process and the workers' processes. `grown` is set to use them."""
+    folder, [port] = tmp_path_factory.mktemp("dask"), free_ports()
+    address = f"tcp://127.0.0.1:{port}"
+    worker = [*DASK, "worker", address, *LOOPBACK, "--no-nanny", "--nthreads", 2, "--local-directory", folder]
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(
+            started([*DASK, "scheduler", *LOOPBACK, "--port", port], folder / "log", cwd=folder)
+        )
+        workers = [stack.enter_context(started(worker, folder / f"{number}.log", cwd=folder)) for number in range(2)]
+        wait_for(lambda: is_listening(port), "the scheduler")
+        wait_for(lambda: all("Registered to" in each.said() for each in workers), "the workers")
+        grown.configure(f'{BYTES}[compute]\nscheduler = "{address}"\n')
+        yield scheduler, workers
+
+
+def test_a_cluster_gives_the_local_arrays_though_a_worker_is_killed(grown, cluster):
+    scheduler, workers = cluster
+    grown.write({"bad.jsonl": "{broken"})
+    assert "bad.jsonl:1" in grown.command("build", code=1).stderr.splitlines()[-1]
+    (grown.corpora / "bad.jsonl").unlink()
+    (grown.out / "tokens" / "a.h5").unlink()
+
+    with building(grown) as process:
+        wait_for_file(grown, process, "work/tokens-*/*.ids")
+        workers[0].kill()
+        assert process.wait(150) == 0, process.said()
+    assert "Remove worker" in scheduler.said()
+    assert "Traceback" not in process.said()
+    assert_finished(grown)
+
+
+def test_a_lost_scheduler_is_one_plain_error(grown, cluster):
+    with building(grown) as process:
+        wait_for_file(grown, process, "work/tokens-*/*.ids")
+        cluster[0].kill()
+        assert process.wait(150) == 1, process.said()
+    assert "Traceback" not in process.said(), process.said()
+    assert "Check [compute] scheduler" in process.said().splitlines()[-1]
+    assert_whole(grown)

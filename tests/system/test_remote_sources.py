@@ -1,0 +1,147 @@
+"""Sources on a real S3 server and a real web server, both on loopback."""
+
+import functools
+import http.server
+import json
+import os
+import socket
+import socketserver
+import sys
+import threading
+import uuid
+from contextlib import contextmanager, suppress
+
+import fsspec
+import pytest
+from processes import free_ports, is_listening, program, started, wait_for
+from support import BYTES, jsonl, prose
+
+from tok_assets import UserError
+from tok_assets.status import status_of
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+KEYS = {"key": "test", "secret": "test"}
+PAGE = 1000  # Keys in one S3 listing.
+
+
+@pytest.fixture(scope="module")
+def s3_port(tmp_path_factory):
+    pytest.importorskip("s3fs")
+    weed, folder = program("weed", "SeaweedFS, an S3 server"), tmp_path_factory.mktemp("weed")
+    identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test"}], "actions": ["Admin"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    flags = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=16"]
+    options += ["-dir=.", "-volume.max=100", "-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.peers=none"]
+    command = [weed, "server", *options, *(f"{flag}={port}" for flag, port in ports.items())]
+    with started(command, folder / "weed.log", cwd=folder, env=os.environ | {"HOME": str(folder)}) as server:
+        wait_for(lambda: is_listening(ports["-s3.port"]) or server.poll() is not None, "the S3 server")
+        assert server.poll() is None, server.said()
+        yield ports["-s3.port"]
+
+
+@pytest.fixture
+def bucket(s3_port, project, monkeypatch):
+    """An empty bucket that the project's corpus `web` reads. Call it with objects to store."""
+    name = uuid.uuid4().hex
+    client = fsspec.filesystem("s3", endpoint_url=f"http://127.0.0.1:{s3_port}", **KEYS)
+    client.mkdir(name)
+    project.configure(f'{BYTES}[corpus.web]\nsource = "s3://{name}/text/*.jsonl.zst"\n')
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": client.endpoint_url, **KEYS})
+    return lambda objects: client.pipe({f"{name}/text/{key}": content for key, content in objects.items()})
+
+
+def packed(*texts):
+    return zstd.compress(jsonl(*texts))
+
+
+def reason(project):
+    with project.open_run() as run:
+        return status_of(run).corpora["web"]["corpus"]
+
+
+def test_a_paged_listing_is_read_and_watched(project, bucket):
+    bucket({f"m{number:04}.skipped": b"" for number in range(PAGE)})
+    bucket({"a.jsonl.zst": packed("first", "second"), "z.jsonl.zst": packed("last"), "deep/b.jsonl.zst": packed("no")})
+    project.build()
+    assert project.documents("web") == ["first", "second", "last"]
+    assert reason(project) is None
+
+    assert len(packed("LAST")) == len(packed("last"))
+    bucket({"z.jsonl.zst": packed("LAST"), "b.jsonl.zst": packed("new")})
+    assert reason(project) == "new: b.jsonl.zst; changed: z.jsonl.zst"
+    assert not project.refresh().failures
+    assert project.documents("web") == ["first", "second", "new", "LAST"]
+
+
+def test_a_dropped_connection_is_an_error_even_when_skipping(project, bucket, s3_port):
+    texts = prose(3000)
+    bucket({"a.jsonl.zst": packed(*texts)})
+    with (project.root / "tok-assets.toml").open("a") as settings:
+        settings.write('on_error = "skip"\n')
+
+    def build(port, code):
+        keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_MAX_ATTEMPTS": "1"}
+        return project.command(
+            "build", code=code, env=os.environ | keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        )
+
+    with serving(functools.partial(Cutter, s3_port)) as port:
+        message = build(port, code=1).stderr.splitlines()[-1]
+    assert "/text/a.jsonl.zst could not be read" in message
+    assert not (project.out / "tokens" / "web.h5").exists()
+    build(s3_port, code=0)
+    assert project.documents("web") == texts
+
+
+def test_a_folder_that_cannot_be_listed_is_an_error(project):
+    project.write({".site/a.txt": "one", ".site/inner/b.txt": "two"})
+    broken = set()
+
+    class Site(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            return None if self.path in broken else super().do_GET()  # No answer at all.
+
+    pytest.importorskip("aiohttp")
+    with serving(functools.partial(Site, directory=project.corpora)) as port:
+        project.configure(f'{BYTES}[corpus.web]\nsource = "http://127.0.0.1:{port}/.site/**/*.txt"\n').build()
+        assert project.documents("web") == ["one", "two"]
+        broken.update(("/.site/inner", "/.site/inner/"))
+        with pytest.raises(UserError, match="could not be read"):
+            project.build()
+
+
+class Cutter(socketserver.BaseRequestHandler):
+    """A proxy that hangs up in the middle of any long answer."""
+
+    def __init__(self, port, *arguments):
+        self.port = port
+        super().__init__(*arguments)
+
+    def handle(self):
+        with socket.create_connection(("127.0.0.1", self.port)) as server, suppress(OSError):
+            threading.Thread(target=self.forward, args=(self.request, server, sys.maxsize), daemon=True).start()
+            self.forward(server, self.request, 16_000)
+            self.request.shutdown(socket.SHUT_RDWR)
+
+    @staticmethod
+    def forward(source, target, n_bytes):
+        with suppress(OSError):
+            while n_bytes > 0 and (data := source.recv(1024)):
+                target.sendall(data)
+                n_bytes -= len(data)
+
+
+@contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
