@@ -93,7 +93,7 @@ class ReadSettings:
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except (LookupError, ValueError):
-            raise UserError(f'{self.encoding!r} is no text encoding; use a name such as "cp1252" or "utf-16"') from None
+            raise UserError(f'{self.encoding!r} is no text encoding; use one such as "cp1252" or "utf-16".') from None
         named = all(name > 0 if isinstance(name, int) else name for name in self.fields)
         _require(named and bool(self.fields), "text_field takes a name, a column number from 1, or a list of them")
         _require("\r" not in (self.marker or ""), "write a line end in `marker` as \\n")
@@ -225,12 +225,15 @@ def parse_table(kind: type[Table], table: object, name: str) -> Table:
             values[key] = parse_table(TrainSettings, value, f"{name}.train")
             continue
         try:
+            msgspec.msgpack.encode(value, enc_hook=str)  # Fingerprints hold 64-bit numbers at most.
             values[key] = msgspec.convert(value, kinds[key])
-            msgspec.msgpack.encode(value)  # Fingerprints hold 64-bit numbers at most.
-        except (msgspec.ValidationError, OverflowError) as error:
+        except (OverflowError, RecursionError):
+            raise UserError(f"[{name}] {key} is too large. Give it a smaller value.") from None
+        except (msgspec.ValidationError, UnicodeEncodeError) as error:
             raise UserError(
                 f"[{name}] {key} = {value!r:.80} is not valid. {_advice(kinds[key], value, error)}"
             ) from None
+        _require(not isinstance(value, str) or "\0" not in value, f"[{name}] {key} holds a NUL character; remove it")
     try:
         return kind(**values)
     except UserError as error:
@@ -255,6 +258,8 @@ def _refuse_unknown_keys(table: dict[str, Any], known: dict[str, Any], where: st
         homes |= {"tokenizer.train": TrainSettings, "corpus.NAME": CorpusSettings}
         home = next((name for name, kind in homes.items() if key in typing.get_type_hints(kind)), None)
         advice = f"It belongs under [{home}]." if home else suggestion(key, known)
+        if where.startswith("[corpus.") and isinstance(table[key], dict):
+            advice = f'A name with a dot needs quotes: [corpus."{where[8:-1]}.{key}"].'
         raise UserError(f"unknown key `{key}` in {where}. {advice}")
 
 

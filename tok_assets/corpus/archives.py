@@ -1,5 +1,6 @@
 """The members of tar and zip files, as streams in the archive's order. Nothing is unpacked to disk."""
 
+import errno
 import io
 import lzma
 import stat
@@ -13,13 +14,19 @@ from tok_assets.corpus.problems import Reading
 from tok_assets.corpus.streams import HEAD_BYTES, MAX_DOCUMENT_BYTES, Forward, too_large
 
 # zipfile raises RuntimeError for a password, and NotImplementedError, its subclass, for an unknown codec.
-ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
+ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeDecodeError)
 
 
 class Member(NamedTuple):
     path: str
     size: int
     stream: io.BufferedReader | None  # None for a link or device.
+
+
+def is_damage(error: Exception) -> bool:
+    """zipfile passes on what bz2 and `seek` raise; but a failing disk or network is no reason to skip a file."""
+    is_passed_on = str(error).startswith(("Invalid data stream", "negative seek"))
+    return isinstance(error, ERRORS) or is_passed_on or getattr(error, "errno", None) == errno.EINVAL
 
 
 def is_tar(head: bytes) -> bool:

@@ -23,7 +23,8 @@ _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
 _BACKUPS = ("~", ".bak", ".orig", ".swp", ".swo")
 _DOWNLOADS = (".part", ".partial", ".crdownload", ".download", ".incomplete", ".tmp", ".aria2")
 _SIDE_FILE = re.compile(
-    r"(readme|licen[cs]e|copying)([._-]\w{1,12})?(\.(md|txt|rst))?|dataset_(infos?|dict)\.json|state\.json"
+    rf"(readme|licen[cs]e|copying)(?!\.({'|'.join(sorted({*RECORD_FORMATS, *_WRAPPERS}))})$)"  # license.jsonl is data.
+    r"([._-]\w{1,12})?(\.(md|txt|rst))?|dataset_(infos?|dict)\.json|state\.json"
     r"|cache-.*\.arrow|metadata\.csv|_success|_(common_)?metadata",
     re.IGNORECASE,
 )

@@ -53,7 +53,7 @@ def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Ki
     head = stream.peek()
     if b"\0" in head:
         fix = 'If it is text, set `encoding` (such as "utf-16"); otherwise remove it, or `exclude` it.'
-        raise reading.refusal("a binary file, or text in another encoding", fix)
+        raise reading.refusal("a binary file, or text in another encoding (it holds a NUL byte)", fix)
     if kind in ("json", "jsonl"):
         return "jsonl" if json_records.holds_lines(head, settings.fields) else "json", stream
     if kind == "text" and not settings.format and extension != "txt" and json_records.looks_like_records(head):
@@ -95,7 +95,7 @@ def _read_format(kind: Kind, name: str, stream: io.BufferedReader, reading: Read
     if kind == "json":
         return json_records.read_array(stream, reading)
     if kind in ("csv", "tsv"):
-        return delimited.read(stream, reading, ",;\t|" if kind == "csv" else "\t")
+        return delimited.read(stream, reading, is_tsv=kind == "tsv")
     from tok_assets.corpus.formats import columnar  # Importing pyarrow takes 0.1 s and 60 MB.
 
     return columnar.read_parquet(stream, reading) if kind == "parquet" else columnar.read_arrow(stream, reading)
@@ -129,8 +129,8 @@ def _read_archive(path: str, members: Iterable[archives.Member], reading: Readin
         for member in _wanted(path, members, reading):
             assert member.stream is not None
             inner = f"{path}/{member.path}"
-            if depth == 0:
-                reading.first_members.setdefault(path, member.path)
+            if path not in reading.first_members and depth == 0 and not names.is_side_file(inner):
+                reading.first_members[path] = member.path
             reading.tally["members"] += 1
             for split in held_out.splits_named_in(member.path):
                 reading.tally[f"members named {split}"] += 1
@@ -140,7 +140,9 @@ def _read_archive(path: str, members: Iterable[archives.Member], reading: Readin
                 if error.problem.file != inner:  # The archive itself is damaged.
                     raise
                 reading.reject(error.problem)
-    except archives.ERRORS as error:
+    except Exception as error:
+        if not archives.is_damage(error):
+            raise
         cause = f"the archive is truncated, damaged or locked ({error})"
         raise BadInput(Problem(path, 0, cause, "Fetch the file again, or unpack it.")) from None
 

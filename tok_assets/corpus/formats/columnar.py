@@ -13,6 +13,7 @@ from tok_assets.corpus.formats.fields import DEFAULT_FIELDS, column_number, join
 from tok_assets.corpus.problems import Reading
 from tok_assets.corpus.streams import BLOCK_BYTES, Batch, only_utf8
 
+_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _TEXT_TYPES = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null")
 
 
@@ -20,7 +21,7 @@ def row_group_sizes(stream: io.BufferedReader) -> list[int]:
     """Empty if the file cannot be read; the reader will say why."""
     try:
         metadata = pq.ParquetFile(stream).metadata
-    except (pa.ArrowException, OSError):
+    except _ERRORS:
         return []
     return [metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)]
 
@@ -37,7 +38,7 @@ def read_parquet(stream: io.BufferedReader, reading: Reading, groups: range | No
             n_rows = min(max(sizes.num_rows * BLOCK_BYTES // max(sizes.total_byte_size, 1), 1), 1 << 14)
             for rows in file.iter_batches(n_rows, [group], columns, use_threads=False):
                 yield _texts(rows, paths, reading)
-    except (pa.ArrowException, OSError) as error:
+    except _ERRORS as error:
         raise reading.refusal(f"not a whole Parquet file ({error})", "Fetch the file again.") from None
 
 
@@ -47,14 +48,32 @@ def read_arrow(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
             file = pa.ipc.open_file(seekable(stream, reading))
             batches = map(file.get_batch, range(file.num_record_batches))
         else:
-            batches = file = pa.ipc.open_stream(stream)
+            batches = file = pa.ipc.open_stream(_Gradual(stream))
         paths = _paths(file.schema, reading)
-        for rows in batches:
+        for whole in batches:
+            rows = whole.select(list({path[0] for path in paths}))
+            rows.validate(full=True)  # The reader trusts the file's offsets, and a wrong one would crash the process.
             n_rows = max(rows.num_rows * BLOCK_BYTES // max(rows.nbytes, 1), 1)
             for start in range(0, rows.num_rows, n_rows):
                 yield _texts(rows.slice(start, n_rows), paths, reading)
-    except (pa.ArrowException, OSError) as error:
+    except _ERRORS as error:
         raise reading.refusal(f"not a whole Arrow file ({error})", "Fetch the file again.") from None
+
+
+class _Gradual:
+    """A stream that takes memory only for bytes that exist, whatever length a damaged file declares."""
+
+    closed = False
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream = stream
+
+    def read(self, n_bytes: int) -> bytes:
+        blocks = []
+        while n_bytes > 0 and (block := self._stream.read(min(n_bytes, 64 << 20))):
+            blocks.append(block)
+            n_bytes -= len(block)
+        return b"".join(blocks)
 
 
 def _paths(schema: pa.Schema, reading: Reading) -> list[list[str]]:

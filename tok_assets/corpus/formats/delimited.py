@@ -18,6 +18,7 @@ from tok_assets.corpus.streams import BLOCK_BYTES, Batch, after_last_line, chunk
 
 _SAMPLE_ROWS = 50  # The header is looked for among these.
 _SAMPLE_BYTES = 16 << 20  # How far the sample follows a quoted cell of many lines.
+_DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\uffff"  # Not in Latin-1. In a table with one column, commas are text.
 _COLUMN_NAME = re.compile(r"(?![\d\s.,-]+$)(\S+ ){0,3}\S*(?<![.!?])")
 
@@ -38,14 +39,14 @@ class Layout(NamedTuple):
     columns: list[int]
 
 
-def read(stream: io.BufferedReader, reading: Reading, delimiters: str) -> Iterator[Batch]:
+def read(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool) -> Iterator[Batch]:
     csv.field_size_limit((1 << 31) - 1)
     blocks = (io.BytesIO(chunk) for chunk, _ in chunks(stream, after_last_line, reading))
     lines = map(bytes.decode, itertools.chain.from_iterable(blocks), itertools.repeat("latin-1"))
     sample = _sample(lines)
-    layout = _find_layout(sample, delimiters, reading)
+    layout = _find_layout(sample, is_tsv, reading)
     if layout is None:
-        if any(text.strip(f'{delimiters}" \t\n') for text in lines):
+        if any(text.strip(f'{_DELIMITERS}" \t\n') for text in lines):
             raise reading.refusal(f"its first {len(sample):,} rows are empty", "Remove them.", 1)
         return
     dialect, header, header_line, width, columns = layout
@@ -60,7 +61,7 @@ def read(stream: io.BufferedReader, reading: Reading, delimiters: str) -> Iterat
             reading.reject_record(line, f"broken quoting ({cells})", 'Close the quote, and write one in a cell as "".')
         elif len(cells) != width and (len(cells) < width or _n_filled(cells[width:])):
             if _n_filled(cells):
-                cause = f"the row has {len(cells)} cells, not {width}"
+                cause = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, not {width}"
                 reading.reject_record(line, cause, f"Put quotes around a cell that holds {dialect.delimiter!r}.")
         elif width > 1 and cells == header:  # As left by joining files with `cat`.
             reading.pass_over(reading.file, "the header again", line)
@@ -128,29 +129,33 @@ def _explain(error: csv.Error) -> str:
     return "a quote is never closed" if "end of data" in str(error) else "text follows a closing quote"
 
 
-def _find_layout(sample: list[str], delimiters: str, reading: Reading) -> Layout | None:
+def _find_layout(sample: list[str], is_tsv: bool, reading: Reading) -> Layout | None:
     """None for a file without rows."""
     settings = reading.settings
-    dialects = [_dialect(sample, delimiter) for delimiter in (*delimiters, _NO_DELIMITER)]
-    tables = {dialect: _first_rows(sample, dialect) for dialect in dialects}
-    for dialect, rows in tables.items():
-        if not rows and all(isinstance(cells, list) for _, cells in _rows(sample, dialect)):
-            return None
-    tables = {dialect: rows for dialect, rows in tables.items() if rows}  # With the others, all quoting is broken.
-    one_column = "\t" if delimiters == "\t" else _NO_DELIMITER  # TSV keeps its own rule for quotes.
+    dialects = {delimiter: _dialect(sample, delimiter) for delimiter in (*_DELIMITERS, _NO_DELIMITER)}
+    one_column = dialects["\t" if is_tsv else _NO_DELIMITER]  # TSV keeps its own rule for quotes.
+    tables = {dialect: _first_rows(sample, dialect) for dialect in dialects.values()}
+    if any(not rows and _is_sound(sample, dialect) for dialect, rows in tables.items()):
+        return None
     if settings.header is not False and any(isinstance(field, str) for field in settings.fields):
-        found = [
-            layout
-            for dialect, rows in tables.items()
-            for layout in _named_layouts(dialect, rows, settings.fields)
-            if layout.width > 1 or dialect.delimiter == one_column
-        ]
-        if found:
-            return max(found, key=lambda layout: (_fit(tables[layout.dialect], layout.width), -layout.header_line))
-    if not tables:
+        named = (_named_layout(dialect, rows, settings.fields) for dialect, rows in tables.items())
+        if found := [layout for layout in named if layout and (layout.width > 1 or layout.dialect == one_column)]:
+            return max(found, key=lambda layout: _credibility(layout, tables[layout.dialect], sample))
+    # Without a name to go by, commas in a TSV file are text.
+    usable = [dialect for dialect, rows in tables.items() if rows and (dialect == one_column or not is_tsv)]
+    if not usable:
         raise reading.refusal("broken quoting", 'Close the quote, and write one in a cell as "".', 1)
-    dialect = max(tables, key=lambda dialect: _regularity(tables[dialect]))
+    dialect = max(usable, key=lambda dialect: (_regularity(tables[dialect]), dialect == one_column))
     return _layout_by_place(dialect, tables[dialect], reading)
+
+
+def _credibility(layout: Layout, rows: list[tuple[int, list[str]]], sample: list[str]) -> tuple[bool, float, int]:
+    """Below broken quoting, what looks like a header is likely a line of a quoted cell."""
+    return _is_sound(sample[: layout.header_line], layout.dialect), _fit(rows, layout.width), -layout.header_line
+
+
+def _is_sound(lines: list[str], dialect: Dialect) -> bool:
+    return all(isinstance(cells, list) for _, cells in _rows(lines, dialect))
 
 
 def _dialect(sample: list[str], delimiter: str) -> Dialect:
@@ -160,7 +165,12 @@ def _dialect(sample: list[str], delimiter: str) -> Dialect:
         except csv.Error as error:
             return Dialect(delimiter, has_quotes="end of data" in str(error))  # The sample may end inside a cell.
         return Dialect(delimiter)
-    later_cells = [cell for _, cells in _first_rows(sample, Dialect(delimiter)) for cell in cells[1:] if cell]
+    if not any(f"{delimiter} " in text for text in sample):
+        return Dialect(delimiter)
+    # A space before a quote hides the quote, so only rows that are as wide either way can tell.
+    widths = {line: len(cells) for line, cells in _first_rows(sample, Dialect(delimiter, skips_spaces=True))}
+    rows = [cells for line, cells in _first_rows(sample, Dialect(delimiter)) if widths.get(line) == len(cells)]
+    later_cells = [cell for cells in rows for cell in cells[1:] if cell]
     return Dialect(delimiter, skips_spaces=bool(later_cells) and all(cell[0] == " " for cell in later_cells))
 
 
@@ -169,7 +179,7 @@ def _first_rows(sample: list[str], dialect: Dialect) -> list[tuple[int, list[str
     return list(itertools.islice(rows, _SAMPLE_ROWS))
 
 
-def _named_layouts(dialect: Dialect, rows: list[tuple[int, list[str]]], fields: tuple[Field, ...]) -> Iterator[Layout]:
+def _named_layout(dialect: Dialect, rows: list[tuple[int, list[str]]], fields: tuple[Field, ...]) -> Layout | None:
     """The first row that names the fields, if all above it are titles: shorter, or set off by an empty row.
 
     A row of data can hold the word "text" too, and then the real header is above it.
@@ -183,9 +193,9 @@ def _named_layouts(dialect: Dialect, rows: list[tuple[int, list[str]]], fields: 
         width = filled[-1] if len(filled) > 1 else 1  # pandas leaves the first column's name empty.
         is_set_off = at <= 3 and gaps[at] and not gaps[at + 1] and not any(map(str.isdigit, cells))
         if None not in columns and (widest_above < width or is_set_off):
-            yield Layout(dialect, cells, line, len(cells), [column for column in columns if column is not None])
-            return
+            return Layout(dialect, cells, line, len(cells), [column for column in columns if column is not None])
         widest_above = max(widest_above, width)
+    return None
 
 
 def _layout_by_place(dialect: Dialect, rows: list[tuple[int, list[str]]], reading: Reading) -> Layout:

@@ -1,0 +1,143 @@
+"""Small inputs as people bring them, each with the documents that the arrays must hold."""
+
+import gzip
+import json
+import lzma
+
+import pyarrow as pa
+import pytest
+from source_files import BOM, CODECS, A, B, C, arrow, in_corpus, parquet, read, read_with_lines, zstd
+from support import MARK, jsonl, tar, zipped
+
+
+def long_window(data):
+    """Like `zstd --long=31` on a pipe: the frame declares a 2 GiB window and no size."""
+    frame = bytearray(zstd.compress(data, options={zstd.CompressionParameter.content_size_flag: 0}))
+    frame[5] = (31 - 10) << 3
+    return bytes(frame)
+
+
+BOOK = "A line, and one more\n" * 3000
+OPENWEBTEXT = tar({"owt/urlsf_subset00-1_data.xz": lzma.compress(tar({"01-a.txt": A, "02-b.txt": B}))})
+WIKI = [" = T = \n", "", f"{A}\n"]
+
+CASES = {
+    # Text
+    "path order": ({"b.txt": B, "a/z.txt": A, "c.md": C}, {}, [A, B, C]),
+    "kept as written": ({"a.txt": f"\n  {A}\t\n\n"}, {}, [f"\n  {A}\t\n\n"]),
+    "windows text": ({"A.TXT": BOM + f"{A}\r\n{B}\r\n".encode()}, {}, [f"{A}\n{B}\n"]),
+    "classic train.txt": ({"train.txt": f"{MARK}\n{A}\n{MARK}\n{B}\n"}, {}, [f"{A}\n", f"{B}\n"]),
+    "marker after each": ({"t.txt": f"{A}{MARK}\n{B}{MARK}{C}{MARK}\n"}, {}, [A, B, C]),
+    "marker in source code": ({"t.py": f'END = "{MARK}"\n'}, {}, [f'END = "{MARK}"\n']),
+    "own marker": ({"t.md": f"{A}\n---\n{B}{MARK}"}, {"marker": "\n---\n"}, [A, B + MARK]),
+    "no marker": ({"t.txt": A + MARK + B}, {"marker": ""}, [A + MARK + B]),
+    "lines": ({"t.txt": f"{A}\n\n{B}\n{C}"}, {"split": "line"}, [A, B, C]),
+    "line header": ({"t.txt": f"tweet\n{A}", "u.txt": f"tweet\n{B}"}, {"split": "line", "header": True}, [A, B]),
+    "only newline ends a line": ({"t.txt": "a\u2028b\x0cc\x85d\ne\n"}, {"split": "line"}, ["a\u2028b\x0cc\x85d", "e"]),
+    "paragraphs": ({"t.txt": f"{A}\n{B}\n\n \n{C}\n"}, {"split": "paragraph"}, [f"{A}\n{B}", C]),
+    "latin-1": ({"a.txt": "Señor".encode("latin-1")}, {"encoding": "latin-1"}, ["Señor"]),
+    "utf-16": ({"a.txt": f"{B}\r\n".encode("utf-16")}, {"encoding": "utf-16"}, [f"{B}\n"]),
+    "format declared": ({"AA/wiki_00": jsonl(A, B)}, {"format": "jsonl"}, [A, B]),
+    "records as text": ({"a.jsonl": jsonl(A)}, {"format": "text"}, [jsonl(A).decode()]),
+    # JSON
+    "literal separator": ({"a.jsonl": jsonl(f"It ends {MARK} here.")}, {}, [f"It ends {MARK} here."]),
+    "windows jsonl": ({"a.NDJSON": BOM + jsonl(A, B).replace(b"\n", b"\r\n\r\n")}, {}, [A, B]),
+    "empty documents": ({"a.jsonl": jsonl("", A, None, " \n", B)}, {}, [A, B]),
+    "json string is exact": ({"a.jsonl": jsonl("a\r\nb\u2028c\0d")}, {}, ["a\r\nb\u2028c\0d"]),
+    "NaN in another field": ({"a.jsonl": '{"score": NaN, "text": "NaN kept"}\n'}, {}, ["NaN kept"]),
+    "faults in other fields": ({"a.jsonl": b'\n{"n": 1e999, "url": "\xe9", "text": "kept"}\n'}, {}, ["kept"]),
+    "json holding lines": ({"a.json.gz": gzip.compress(jsonl(A, B))}, {}, [A, B]),
+    "json array": ({"a.json": json.dumps([{"text": A}, {"text": B}], indent=2)}, {}, [A, B]),
+    "array of strings": ({"a.json": json.dumps([A, None, B])}, {}, [A, B]),
+    "one object": ({"a.json": json.dumps({"text": A}, indent=2)}, {}, [A]),
+    "dotted path": ({"a.jsonl": json.dumps({"page": {"body": A}})}, {"text_field": "page.body"}, [A]),
+    "two fields": ({"a.jsonl": json.dumps({"b": B, "a": A})}, {"text_field": ["a", "b"]}, [f"{A}\n\n{B}"]),
+    "rows of lists": ({"a.jsonl": f'[1, "{A}"]\n[2, "{B}"]\n'}, {"text_field": 2}, [A, B]),
+    # Tables
+    "csv quoted": ({"a.csv": f'id,text\r\n1,"{A}\r\nSay ""no"", twice."\r\n'}, {}, [f'{A}\nSay "no", twice.']),
+    "csv all quoted": ({"a.csv": f'"id","text"\n"1","{A}"\n'}, {}, [A]),
+    "csv from a spreadsheet": (
+        {"A.CSV": BOM + f"Survey;\r\n;\r\nID; Text \r\n1;{A}\r\n;\r\n2;Yes, {B}\r\n".encode()}, {}, [A, f"Yes, {B}"]
+    ),
+    "csv under a wide title": ({"a.csv": f"Exported by,Jane\n\nid,text\n1,{A}\n"}, {}, [A]),
+    "csv header in a cell": ({"a.csv": '"Survey"\n"text","note"\n"a","\ntext\nb"\n'}, {}, ["a"]),
+    "csv typed with spaces": ({"a.csv": f'id, text\n1, {A}\n2, "a, ""b""\nc,d"\n'}, {}, [A, 'a, "b"\nc,d']),
+    "csv keeps spaces": ({"a.csv": f"id,text\n1, {A} \n"}, {}, [f" {A} "]),
+    "tsv with commas": ({"a.tsv": f"id,text\n1,{A}\n"}, {}, [A]),
+    "tsv of one column": ({"a.tsv": "a, b\nc, d\n"}, {"header": False}, ["a, b", "c, d"]),
+    "csv values stay text": ({"a.csv": "id,text\n1,NA\n2,007\n3,null\n"}, {}, ["NA", "007", "null"]),
+    "csv one column": ({"a.csv": f"tweet\n{A}\nYes, {B}\n"}, {}, [A, f"Yes, {B}"]),
+    "csv one column, late comma": ({"a.csv": "text\n" + "a\n" * 60 + "b, c\n"}, {}, [*"a" * 60, "b, c"]),
+    "csv one column, any name": ({"a.csv": "body\n" + "a\n" * 60 + "b, c\n"}, {}, [*"a" * 60, "b, c"]),
+    "csv headless": ({"a.csv": f"4,{A}\n0,{B}\n"}, {"header": False, "text_field": 2}, [A, B]),
+    "csv headless books": ({"a.csv": f'4,"{BOOK}",x\n0,{B},y\n'}, {"header": False, "text_field": 2}, [BOOK, B]),
+    "csv two columns": ({"a.csv": f"b,a\n{B},{A}\n"}, {"text_field": ["a", 1]}, [f"{A}\n\n{B}"]),
+    "csv joined with cat": ({"a.csv": f"id,text\n1,{A}\nid,text\n2,{B}\n"}, {}, [A, B]),
+    "csv without rows": ({"a.csv": "", "b.csv": ";;\n\n", "c.csv": "id,text\n", "d.txt": A}, {}, [A]),
+    "tsv": ({"a.tsv": f"id\ttext\n1\t{A}, yes; no\n"}, {}, [f"{A}, yes; no"]),
+    "tsv without quoting": ({"a.tsv": 'id\ttext\n1\t"No," he said.\n2\t"Yes"\n'}, {}, ['"No," he said.', '"Yes"']),
+    "parquet": ({"a.parquet": parquet(id=[1, 2, 3], text=[A, None, C])}, {}, [A, C]),
+    "parquet one column": ({"a.parquet": parquet(body=pa.array([A, A]).dictionary_encode())}, {}, [A, A]),
+    "parquet path": ({"a.parquet": parquet(id=[1, 2], page=[{"body": A}, None])}, {"text_field": "page.body"}, [A]),
+    "arrow file": ({"a.arrow": arrow(pa.ipc.new_file, id=[1], body=[A])}, {"text_field": 2}, [A]),
+    "rows joined": ({"a.parquet": parquet(text=WIKI)}, {"join_rows": True}, [f" = T = \n{A}\n"]),
+    "rows joined by file": ({"a.jsonl": jsonl(A, B), "b.csv": f"text\n{C}"}, {"join_rows": True}, [f"{A}\n{B}", C]),
+    # Archives
+    "long window": ({"a.jsonl.zst": long_window(jsonl(A, B))}, {}, [A, B]),
+    "openwebtext": ({"owt.tar": OPENWEBTEXT}, {}, [A, B]),
+    "zip from a mac": ({"a.zip": zipped({"d/a.txt": A, "__MACOSX/d/._a.txt": b"\0\5"})}, {}, [A]),
+    "archive order": ({"a.tgz": gzip.compress(tar({"z.txt": A, "a.txt": B}))}, {}, [A, B]),
+    "tars joined with cat": ({"a.tar": tar({"z.txt": A}) + tar({"a.txt": B})}, {}, [A, B]),
+    "mixed": ({"a.txt": A, "b.csv": f"text\n{B}", "c.parquet": parquet(text=[C])}, {}, [A, B, C]),
+}  # fmt: skip
+
+FORMATS = {
+    "a.txt": f"{A}{MARK}{C}".encode(),
+    "a.jsonl": jsonl(A, C),
+    "a.json": json.dumps([A, C]).encode(),
+    "a.csv": f"id,text\n1,{A}\n2,{C}\n".encode(),
+    "a.tsv": f"id\ttext\n1\t{A}\n2\t{C}\n".encode(),
+    "a.parquet": parquet(text=[A, C]),
+    "a.arrow": arrow(text=[A, C]),
+    "a.feather": arrow(pa.ipc.new_file, text=[A, C]),
+}
+
+
+@pytest.mark.parametrize(("files", "keys", "documents"), CASES.values(), ids=CASES)
+def test_the_arrays_hold_the_documents(project, files, keys, documents):
+    project.configure(**keys).write(in_corpus(files)).build()
+    assert project.documents("c") == documents
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_in_each_codec_and_archive(name):
+    data = FORMATS[name]
+    for ending, codec in CODECS.items():
+        assert read(f"{name}.{ending}", codec.compress(data[:9]) + codec.compress(data[9:])) == [A, C]
+    assert read("b.tar", tar({name: data})) == read("b.zip", zipped({name: data})) == [A, C]
+    assert read("b.tar.gz", gzip.compress(tar({"c.zip": zipped({f"{name}.xz": lzma.compress(data)})}))) == [A, C]
+
+
+def test_a_field_of_ten_megabytes():
+    field = "word, " * 1_800_000
+    assert read("a.csv", f'id,text\n1,"{field}"\n2,{A}') == [field, A]
+
+
+def test_records_know_their_lines():
+    assert read_with_lines("a.json", json.dumps([{"text": A}, {"text": A}], indent=1)) == [(A, 2), (A, 5)]
+    assert read_with_lines("a.jsonl", jsonl(A) + b"\n" + jsonl(B)) == [(A, 1), (B, 3)]
+
+
+def test_what_is_left_out_is_counted(project):
+    files = {"a.jsonl": jsonl(A, "", None, " \u3000", B, A), "b.txt": f"{B}{MARK}{C}{MARK}", "c.txt": ""}
+    run = project.configure(dedup=True).write(in_corpus(files) | {"other.txt": A}).build()
+    tally = run.store.corpus("c").tally
+    assert (tally["empty"], tally["repeats"], tally["markers"]) == (4, 2, 2)
+    assert (project.documents("c"), project.documents("other")) == ([A, B, C], [A])
+
+
+def test_dedup_keeps_the_first_across_files_slices_and_parts(project, shrink):
+    shrink()
+    texts = [f"Text {n * n % 101}" for n in range(600)]
+    project.configure(dedup=True).write(in_corpus({"a.jsonl": jsonl(*texts[:9]), "b.jsonl": jsonl(*texts[9:])})).build()
+    assert project.documents("c") == list(dict.fromkeys(texts))
