@@ -131,27 +131,31 @@ def _read_json(path: Path) -> Spec:
 
 
 def _download(name: str, revision: str | None) -> Path:
-    """The folder in the hub's cache that holds the tokenizer's files."""
+    """The tokenizer's main file in the hub's cache, with its companions beside it."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from huggingface_hub import errors, hf_hub_download
-
-    failures: list[Exception] = []
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     def fetch(file: str) -> Path | None:
+        """None only if the file is known not to exist: going on after a failed request could give other ids."""
         try:
             return Path(hf_hub_download(name, file, revision=revision))
-        except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
-            failures.append(error)
+        except errors.RemoteEntryNotFoundError:
             return None
+        except Exception as error:  # The client passes on the exceptions of its HTTP library.
+            is_offline = isinstance(error, errors.LocalEntryNotFoundError)
+            if is_offline and try_to_load_from_cache(name, file, revision=revision):  # The cache marks missing files.
+                return None
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(
+                f"{name}: no such folder here, and the hub did not give its {file} ({cause}). "
+                "Check [tokenizer] load and revision, and the network; a gated model needs HF_TOKEN."
+            ) from None
 
     for file in ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model"):
         if path := fetch(file):
             fetch(_CONFIG)
             if file == "vocab.json":
                 fetch("merges.txt")
-            return path.parent
-    raise UserError(
-        f"{name}: no such folder here, and no tokenizer of that name from the hub ({str(failures[0]).splitlines()[0]}) "
-        "Check [tokenizer] load and revision, and the network; a gated model needs HF_TOKEN."
-    )
+            return path
+    raise UserError(f"{name}: no such folder here, and the hub has no tokenizer of that name. Check [tokenizer] load.")

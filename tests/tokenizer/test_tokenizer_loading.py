@@ -1,0 +1,165 @@
+"""Tokenizers from the hub and from files: their separators, start tokens and ids."""
+
+import json
+import shutil
+
+import pytest
+import tokenizers
+from hub_tokenizers import BERT, GPT2, NAMES, ROBERTA, SMOLLM2, T5, XLMR, folder_of, from_hub, sample_texts
+from support import MARK, byte_tokenizer
+from training.training_files import run_peer
+
+from tok_assets import UserError, load_tokenizer
+from tok_assets.tokenizer.spec import merge_pairs
+
+OPENINGS = {GPT2: [50256], ROBERTA: [2, 0], SMOLLM2: [0], BERT: [102, 101], XLMR: [2, 0], T5: [1]}
+OLD_LIBRARY = """
+import json, sys, tokenizers
+tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1])
+tokenizer.no_truncation()
+print(json.dumps([tokenizer.encode(text, add_special_tokens=False).ids for text in json.loads(sys.argv[2])]))
+"""
+
+
+def ids_of(tokenizer):
+    return [tokenizer.encode(text).tolist() for text in sample_texts()]
+
+
+def spec_of(name):
+    return json.loads((folder_of(name) / "tokenizer.json").read_bytes())
+
+
+def same(one, other):
+    return (ids_of(one), one.facts.opening) == (ids_of(other), other.facts.opening)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_separator_and_start_token_are_its_own_and_no_text_forges_them(name):
+    tokenizer = from_hub(name)
+    assert tokenizer.facts.opening == OPENINGS[name]
+    specials = {token["id"]: token["content"] for token in spec_of(name)["added_tokens"] if token["special"]}
+    text = "".join(f"{token} a{token}b {token}\n" for token in specials.values())
+    assert not set(tokenizer.encode(text).tolist()) & (specials.keys() - {tokenizer.facts.unknown})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_ids_are_those_of_tokenizers_0_23(name):
+    assert ids_of(from_hub(name)) == run_peer(
+        OLD_LIBRARY, folder_of(name) / "tokenizer.json", json.dumps(sample_texts())
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "opening"), [("", [102, 101]), ("bos = false", [102]), ('separator = "[CLS]"', [101])]
+)
+def test_a_start_token_is_written_once(project, keys, opening):
+    project.configure(f'[tokenizer]\nload = "{folder_of(BERT)}"\n{keys}').write({"c.txt": f"Hello{MARK}world"}).build()
+    assert project.read("tokens/c.h5")["tokens"].tolist() == [*opening, 7592, *opening, 2088]
+
+
+@pytest.mark.parametrize(
+    ("name", "vocab", "merges", "load"),
+    [
+        (ROBERTA, "vocab.json", "merges.txt", ""),
+        (GPT2, "gpt2-vocab.json", "gpt2-merges.txt", "gpt2-merges.txt"),
+        (GPT2, "aitextgen-vocab.json", "merges.txt", ""),
+        (GPT2, "encoder.json", "vocab.bpe", "encoder.json"),
+    ],
+)
+def test_a_vocabulary_with_its_merges(tmp_path, name, vocab, merges, load):
+    spec = spec_of(name)
+    (tmp_path / vocab).write_text(json.dumps(spec["model"]["vocab"]))
+    (tmp_path / merges).write_text("\r\n".join(["#version: 0.2", *map(" ".join, merge_pairs(spec)), ""]), "utf-8")
+    assert same(load_tokenizer(tmp_path / load), from_hub(name))
+
+
+def test_a_word_piece_vocabulary(tmp_path):
+    vocab = spec_of(BERT)["model"]["vocab"]
+    (tmp_path / "vocab.txt").write_text("".join(f"{token}\n" for token in sorted(vocab, key=vocab.get)), "utf-8")
+    assert same(load_tokenizer(tmp_path), from_hub(BERT))
+    assert load_tokenizer(tmp_path, lowercase=False).encode("hello Hello").tolist() == [7592, 100]
+
+
+@pytest.mark.parametrize("name", [ROBERTA, SMOLLM2, BERT, T5])
+def test_format_2_is_saved_as_format_1(tmp_path, name):
+    tokenizers.Tokenizer.from_file(str(folder_of(name) / "tokenizer.json")).save(str(tmp_path / "new.json"))
+    assert json.loads((tmp_path / "new.json").read_bytes())["version"] == "2.0"
+    tokenizer = load_tokenizer(tmp_path / "new.json")
+    assert same(tokenizer, from_hub(name))
+    tokenizer.save(tmp_path / "old.json")
+    assert run_peer(OLD_LIBRARY, tmp_path / "old.json", json.dumps(sample_texts())) == ids_of(tokenizer)
+
+
+def test_lowercase_and_prefixes():
+    plain, changed = from_hub(GPT2), from_hub(GPT2, lowercase=True, add_prefix_space=True, add_prefix_new_line=True)
+    assert plain.decode(changed.encode("Hello World")) == " \nhello world"
+
+
+def test_truncation_and_dropout_in_the_file_are_ignored(tmp_path):
+    spec = byte_tokenizer() | {"truncation": {"max_length": 2, "strategy": "LongestFirst", "stride": 0}}
+    spec["model"]["dropout"] = 0.5
+    (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+    assert load_tokenizer(tmp_path).encode("kettle").tolist() == list(b"kettle")
+
+
+def test_without_an_end_of_text_token_the_candidates_are_listed(tmp_path):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(byte_tokenizer()).replace(MARK, "<stop>"))
+    with pytest.raises(UserError, match=r"has no end-of-text token.*separator.*<stop>"):
+        load_tokenizer(tmp_path)
+    assert load_tokenizer(tmp_path, separator="<stop>").separator == 256
+    (tmp_path / "tokenizer_config.json").write_text('{"eos_token": {"content": "<stop>"}}')
+    assert load_tokenizer(tmp_path).separator == 256
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "words"),
+    [
+        ("spiece.model", "\n\x0e", "save_pretrained"),
+        ("cl100k_base.tiktoken", "IQ== 0\n", "convert_tiktoken_to_fast"),
+        ("tokenizer.json", '{"model": {"vocab"', "not a tokenizer's JSON"),
+        ("tokenizer.json", '{"model": {}}', "not a usable tokenizer"),
+        ("vocab.json", "{}", "no merges.txt beside it"),
+        ("vocab.txt", "a\nb\n", "not a BERT vocabulary"),
+        ("notes.md", "", "holds no tokenizer.json"),
+    ],
+)
+def test_files_that_are_no_tokenizer(tmp_path, file, content, words):
+    (tmp_path / file).write_text(content)
+    with pytest.raises(UserError, match=words):
+        load_tokenizer(tmp_path)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A stand-in for the hub: each file's name maps to its path, or to what fetching it raises."""
+    import httpx2 as http
+    import huggingface_hub
+
+    files = {}
+
+    def download(name, file, revision):
+        response = http.Response(404, request=http.Request("HEAD", "http://localhost"))
+        found = files.get((file, revision), huggingface_hub.errors.RemoteEntryNotFoundError("404", response=response))
+        if isinstance(found, Exception):
+            raise found
+        return shutil.copy(found, tmp_path / file)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, revision: None)
+    return files
+
+
+def test_a_hub_name_is_fetched_at_its_revision(hub, project):
+    hub["tokenizer.json", "v2"] = project.root / "bytes.json"
+    assert load_tokenizer("some/name", revision="v2").vocab_size == 257
+    with pytest.raises(UserError, match=r"some/name: no such folder here, and the hub has no tokenizer"):
+        load_tokenizer("some/name")
+
+
+def test_a_failed_request_is_not_taken_for_a_missing_file(hub, project):
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    hub["tokenizer.json", None] = project.root / "bytes.json"
+    hub["tokenizer_config.json", None] = LocalEntryNotFoundError("No connection")
+    with pytest.raises(UserError, match=r"did not give its tokenizer_config.json \(No connection\).*HF_TOKEN"):
+        load_tokenizer("some/name")
