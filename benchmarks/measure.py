@@ -47,6 +47,8 @@ def start_cold(outputs: list[Path], inputs: list[Path], *, settle: bool = False)
     """No outputs, nothing waiting to be written, and the inputs in the page cache."""
     for folder in outputs:
         shutil.rmtree(folder, ignore_errors=True)
+    os.sync()
+    time.sleep(SETTLE_SECONDS * settle)
     buffer = bytearray(1 << 20)
     for root in inputs:
         for folder, _, names in os.walk(root):
@@ -54,8 +56,6 @@ def start_cold(outputs: list[Path], inputs: list[Path], *, settle: bool = False)
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:
                     while file.readinto(buffer):
                         pass
-    os.sync()
-    time.sleep(SETTLE_SECONDS * settle)
 
 
 def table(title: str, header: list[str], rows: list[list[object]]) -> None:

@@ -4,7 +4,7 @@ import os
 import pty
 import subprocess
 
-from support import BIN, MARK, jsonl
+from support import BIN, MARK, REPOSITORY, jsonl
 
 
 def test_build_shows_progress_and_a_summary_and_nothing_else(project):
@@ -65,3 +65,12 @@ def test_export_takes_corpora_after_its_options(project):
     project.command("export", "text", "--out", "out", "b")
     assert (project.root / "out/train.txt").read_text().strip() == f"two{MARK}"
     assert "Did you mean `a`" in project.command("export", "text", "aa", "--out", "out", code=1).said
+
+
+def test_the_readmes_first_screen_is_true(project, monkeypatch):
+    readme = (REPOSITORY / "README.md").read_text()
+    project.add_sample().configure((REPOSITORY / "tok-assets.toml").read_text())
+    assert project.command("build").stdout in readme
+    monkeypatch.chdir(project.root)
+    exec(readme.split("```python\n")[1].split("```")[0], names := {})
+    assert names["first"].tolist() == project.ids("novel")[0] and names["inputs"].shape[1] == 1024

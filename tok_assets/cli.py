@@ -5,9 +5,11 @@ import dataclasses
 import gc
 import importlib
 import os
+import resource
 import sys
 import typing
 from collections.abc import Sequence
+from contextlib import suppress
 
 from tok_assets.errors import UserError
 from tok_assets.training.exports.options import FORMATS, ExportOptions
@@ -89,6 +91,9 @@ def main() -> None:
     gc.set_threshold(100_000, 50, 100)  # Importing Dagster makes a million objects and no garbage.
     sys.setswitchinterval(0.0005)  # The threads that feed the workers share the interpreter with that import.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    with suppress(ValueError, OSError):  # An export holds every corpus open, and the usual limit is 1,024 files.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
     code = run_command()
     gc.freeze()  # Spares the exit a last collection.
     sys.exit(code)

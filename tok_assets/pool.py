@@ -1,8 +1,11 @@
 """Where part functions run: in this process, on its cores, or on a Dask cluster."""
 
+import ctypes
 import gc
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -20,12 +23,7 @@ Result = TypeVar("Result")
 INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
 TASK_BYTES = 16 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
 
-_WORKER_ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",
-    # Keep freed buffers in the process: faulting in fresh ones costs as much as filling them.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(96 << 20),
-}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # Parameters of glibc's mallopt.
 
 
 class Pool:
@@ -35,6 +33,7 @@ class Pool:
         self.n_workers = settings.workers or _usable_cores()
         self._scheduler = settings.scheduler
         self._executor: Executor | None = None
+        self._forked: Executor | None = None
         self._expected_bytes = 0
         self._closed = False
         self._lock = threading.Lock()
@@ -45,6 +44,12 @@ class Pool:
             self._closed = True
             self._cleanup.close()
 
+    def fork_workers(self) -> None:
+        """For a process of our own that has no threads yet: forked workers need no imports, which saves 0.3 s."""
+        if sys.platform == "linux" and self.n_workers > 1 and not self._scheduler and threading.active_count() == 1:
+            self._forked = self._start_processes(fork=True)
+            self._forked.submit(int)  # The processes start with the first task.
+
     def expect(self, n_bytes: int) -> None:
         """Announce work on `n_bytes` of text or ids."""
         with self._lock:
@@ -52,9 +57,9 @@ class Pool:
             if self._executor or self._closed or not n_bytes:
                 return
             if self._scheduler:
-                self._executor = self._connect()
+                self._executor = self._connect(self._scheduler)
             elif self.n_workers > 1 and self._expected_bytes > INLINE_BYTES:
-                self._executor = self._start_processes()
+                self._executor = self._forked or self._start_processes()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in order. Items are drawn only a little ahead, so memory stays flat."""
@@ -80,28 +85,22 @@ class Pool:
             if not self._closed:
                 wait([future for future in running if not future.cancel()])  # Nothing writes after we return.
 
-    def _start_processes(self) -> Executor:
-        # Unlike multiprocessing, loky neither forks a threaded process nor runs the caller's script again.
+    def _start_processes(self, *, fork: bool = False) -> Executor:
+        # By default loky, unlike multiprocessing, neither forks a threaded process nor runs the caller's script again.
         import loky
 
-        executor = loky.ProcessPoolExecutor(
-            self.n_workers, initializer=_serve, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
-        )
+        how = {"context": multiprocessing.get_context("fork")} if fork else {"env": {"OPENBLAS_NUM_THREADS": "1"}}
+        executor = loky.ProcessPoolExecutor(self.n_workers, initializer=_serve, initargs=(os.getpid(),), **how)
         self._cleanup.callback(executor.shutdown, kill_workers=True)
         return executor
 
-    def _connect(self) -> Executor:
-        try:
-            import distributed
-        except ImportError:
-            raise UserError("[compute] scheduler needs Dask. Install tok-assets with its `dask` extra.") from None
-        try:
-            client = self._cleanup.enter_context(distributed.Client(self._scheduler, set_as_default=False, timeout=10))
-            client.wait_for_workers(1, timeout=60)
-        except (OSError, ValueError) as error:
-            raise UserError(f"No Dask workers at {self._scheduler} ({error}). Check [compute] scheduler.") from None
-        self.n_workers = sum(client.nthreads().values())
-        return client.get_executor(pure=False)
+    def _connect(self, address: str) -> Executor:
+        from tok_assets.cluster import Cluster
+
+        cluster = Cluster(address)
+        self._cleanup.callback(cluster.close)
+        self.n_workers = cluster.n_workers
+        return cluster
 
 
 def batched(items: Iterable[Item], n_bytes_of: Callable[[Item], int], scale: int = 1) -> Iterator[list[Item]]:
@@ -135,6 +134,10 @@ def _serve(parent: int) -> None:
     gc.set_threshold(100_000, 50, 100)  # A vocabulary is many objects, and none of them garbage.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        # Keep freed buffers in the process: faulting in fresh ones costs as much as filling them.
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 96 << 20)
 
     import tokenizers
 

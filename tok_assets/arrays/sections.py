@@ -50,7 +50,9 @@ def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
             packs.release(folder, span)
     assert packed.tokens.max(initial=0) < facts.vocab_size
     assert len(packed.docs) == len(hashes) and (packed.tokens[packed.docs] == facts.separator).all()
-    return Arrays(packed.tokens.astype(id_dtype(facts.vocab_size)), packed.docs, np.ascontiguousarray(hashes))
+    return Arrays(
+        packed.tokens.astype(id_dtype(facts.vocab_size), copy=False), packed.docs, np.ascontiguousarray(hashes)
+    )
 
 
 def _encode_long(section: Section, folder: Path, encoder: Encoder) -> Packed:

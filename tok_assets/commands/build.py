@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _build(arguments: Namespace) -> None:
-    with open_run(arguments) as run:
+    with open_run(arguments, needs_workers=True) as run:
         names = chosen_corpora(run, [])
         if error := next((source.error for source in run.sources.values() if source.error), None):
             raise UserError(error)

@@ -44,9 +44,12 @@ def named_source(source: str) -> tuple[str, str]:
 
 
 @contextmanager
-def open_run(arguments: Namespace, *, keeps_ids: bool = False) -> Iterator[Run]:
-    with Run(settings_of(arguments), keeps_ids=keeps_ids) as run, showing(run.progress):
-        yield run
+def open_run(arguments: Namespace, *, keeps_ids: bool = False, needs_workers: bool = False) -> Iterator[Run]:
+    with Run(settings_of(arguments), keeps_ids=keeps_ids) as run:
+        if needs_workers:
+            run.pool.fork_workers()
+        with showing(run.progress):
+            yield run
 
 
 def chosen_corpora(run: Run, names: list[str]) -> list[str]:

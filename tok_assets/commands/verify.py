@@ -9,7 +9,7 @@ from tok_assets.verify import verify
 
 
 def run(arguments: Namespace) -> int:
-    with open_run(arguments, keeps_ids=True) as run:
+    with open_run(arguments, keeps_ids=True, needs_workers=True) as run:
 
         def attempt(name: str) -> int | UserError:
             try:

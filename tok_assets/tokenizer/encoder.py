@@ -11,7 +11,7 @@ from tok_assets.documents import Packed, Texts
 from tok_assets.tokenizer import fast_lane
 from tok_assets.tokenizer.model import Facts
 from tok_assets.tokenizer.pieces import Read, find_cut, letter_before
-from tok_assets.tokenizer.reference import Reference, unforgeable
+from tok_assets.tokenizer.reference import Reference
 from tok_assets.tokenizer.spec import parse_spec
 
 PIECE_BYTES = 1 << 20  # The reference is fastest on about this much text a call.
@@ -90,5 +90,5 @@ class Encoder:
 
     @functools.cached_property
     def _fast_lane(self) -> fast_lane.FastLane | None:
-        spec = unforgeable(parse_spec(self._json), self.facts.separator)
+        spec = parse_spec(self._json)
         return fast_lane.FastLane(spec, self.facts) if fast_lane.is_allowed(spec) else None

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 import psutil
 
-from tok_assets.arrays.layout import Ids
+from tok_assets.arrays.layout import Ids, id_dtype
 from tok_assets.documents import BORDER, Packed, Texts
 from tok_assets.tokenizer.model import Facts
-from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, merge_pairs, model_type, special_token, steps_of
+from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, model_type, special_token, steps_of
 
 # Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped
 # when the process has grown by this much.
@@ -24,6 +24,7 @@ DISPUTED = (
     "16FF2-16FF6 187F8-187FF 18D09-18D1E 18D80-18DF2 1E6C0-1E6DE 1E6E0-1E6E2 1E6E4-1E6E5 1E6E7-1E6ED 1E6F0-1E6F4 "
     "1E6FE-1E6FF 2B73A-2B73F 2CEA2-2CEAD 323B0-33479"
 )
+_LETTERS = frozenset(BYTE_LETTERS.values())
 
 
 def is_allowed(spec: Spec) -> bool:
@@ -37,10 +38,23 @@ def is_allowed(spec: Spec) -> bool:
         and [(step["type"], step.get("use_regex", True), step.get("add_prefix_space")) for step in steps]
         == [("ByteLevel", True, False)]
         and all(token.get("special") for token in spec["added_tokens"])
-        and model["vocab"].keys() >= set(BYTE_LETTERS.values())
-        # It ranks merges by their result, so two merges must not share one.
-        and len({left + right for left, right in merge_pairs(spec)}) == len(model["merges"])
+        and model["vocab"].keys() >= _LETTERS
+        and _LETTERS.issuperset("".join(_ordinary_tokens(spec)))
+        # It ranks merges by their result, so two merges must not share one. Nor may one make a special token.
+        and len(_merge_results(spec) - {token["content"] for token in spec["added_tokens"]}) == len(model["merges"])
     )
+
+
+def _ordinary_tokens(spec: Spec) -> dict[str, int]:
+    vocab = dict(spec["model"]["vocab"])
+    for token in spec["added_tokens"]:
+        if token["content"] not in _LETTERS:
+            vocab.pop(token["content"], None)
+    return vocab
+
+
+def _merge_results(spec: Spec) -> set[str]:
+    return {merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in spec["model"]["merges"]}
 
 
 class FastLane:
@@ -48,9 +62,8 @@ class FastLane:
         # With the border as its only added token, one call packs a whole part and nothing else is special.
         self._border = facts.vocab_size
         self._opening = facts.opening
-        letters = set(BYTE_LETTERS.values())
-        vocab = {token: token_id for token, token_id in spec["model"]["vocab"].items() if letters.issuperset(token)}
-        model = spec["model"] | {"type": "BPE", "vocab": vocab, "dropout": None}
+        self._dtype = id_dtype(self._border + 1)
+        model = spec["model"] | {"type": "BPE", "vocab": _ordinary_tokens(spec), "dropout": None}
         added = [special_token(BORDER.decode(), self._border)]
         self._json = msgspec.json.encode(spec | {"model": model, "added_tokens": added})
         self._disputed = _disputed_prefixes()
@@ -88,7 +101,7 @@ class FastLane:
             if self._process.memory_info().rss > self._memory_limit:
                 del self._engine
                 self._start()
-        return self._engine.encode(data)
+        return self._engine.encode(data).astype(self._dtype, copy=False)  # Every later pass is half as long.
 
     def _is_disputed(self, data: bytes) -> bool:
         view = np.frombuffer(data, np.uint8)
