@@ -50,6 +50,8 @@ CASES = {
     "json array": ({"a.json": json.dumps([{"text": A}, {"text": B}], indent=2)}, {}, [A, B]),
     "array of strings": ({"a.json": json.dumps([A, None, B])}, {}, [A, B]),
     "one object": ({"a.json": json.dumps({"text": A}, indent=2)}, {}, [A]),
+    "one typed object": ({"a.json": '{"id": 1,\n "text": "a"}'}, {}, ["a"]),
+    "array by column": ({"a.json": json.dumps([{"id": 1, "b": A}, {"id": 2, "b": B}])}, {"text_field": 2}, [A, B]),
     "dotted path": ({"a.jsonl": json.dumps({"page": {"body": A}})}, {"text_field": "page.body"}, [A]),
     "two fields": ({"a.jsonl": json.dumps({"b": B, "a": A})}, {"text_field": ["a", "b"]}, [f"{A}\n\n{B}"]),
     "rows of lists": ({"a.jsonl": f'[1, "{A}"]\n[2, "{B}"]\n'}, {"text_field": 2}, [A, B]),

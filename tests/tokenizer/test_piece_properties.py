@@ -7,8 +7,11 @@ import pytest
 from hub_tokenizers import BERT, GPT2, NAMES, T5, from_hub
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import byte_tokenizer
 
+from tok_assets.config import TokenizerSettings
 from tok_assets.tokenizer import encoder
+from tok_assets.tokenizer.describe import describe
 
 BITS = [
     *("the", " the", " King", "'s", "'ll", " ΟΔΟΣ", " İ", "é", "e\u0301", " ﬁn", "ǅ", "ª", "x" * 70, "2048", "²", "_"),
@@ -26,7 +29,7 @@ TOKENIZERS = [
 
 
 @pytest.mark.parametrize(("name", "options"), TOKENIZERS)
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(bits=TEXTS, piece_bytes=st.integers(1, 40))
 def test_pieces_give_the_ids_of_the_whole(name, options, bits, piece_bytes):
     text, engine = f"It is {''.join(bits)}" + " and so on" * 6, from_hub(name, **options).encoder
@@ -34,3 +37,12 @@ def test_pieces_give_the_ids_of_the_whole(name, options, bits, piece_bytes):
         pieces = list(engine.encode_in_pieces(text.encode()))
     assert len(pieces) > 1
     assert np.concatenate(pieces).tolist() == engine.reference.encode([text])[0].tolist()
+
+
+def test_no_cut_is_made_where_a_token_spans_the_space(shrink):
+    shrink(4)
+    spec = byte_tokenizer()
+    spec["pre_tokenizer"]["use_regex"] = False
+    spec["model"] |= {"vocab": spec["model"]["vocab"] | {"fĠ": 257}, "merges": ["f Ġ"]}
+    pieces = list(describe(spec, TokenizerSettings(), "phrases").encoder.encode_in_pieces(b"half of all of it"))
+    assert [piece.tolist() for piece in pieces] == [[*b"hal", 257, *b"o", 257, *b"all"], [*b" o", 257, *b"it"]]

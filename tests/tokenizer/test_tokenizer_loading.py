@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import httpx2
 import pytest
 import tokenizers
 from hub_tokenizers import BERT, GPT2, NAMES, ROBERTA, SMOLLM2, T5, XLMR, folder_of, from_hub, sample_texts
@@ -10,9 +11,10 @@ from support import MARK, byte_tokenizer
 from training.training_files import run_peer
 
 from tok_assets import UserError, load_tokenizer
-from tok_assets.tokenizer.spec import merge_pairs
+from tok_assets.tokenizer.spec import merge_pairs, new_spec
 
 OPENINGS = {GPT2: [50256], ROBERTA: [2, 0], SMOLLM2: [0], BERT: [102, 101], XLMR: [2, 0], T5: [1]}
+NOT_FOUND = httpx2.Response(404, request=httpx2.Request("HEAD", "http://localhost"))
 OLD_LIBRARY = """
 import json, sys, tokenizers
 tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1])
@@ -90,6 +92,12 @@ def test_format_2_is_saved_as_format_1(tmp_path, name):
     assert run_peer(OLD_LIBRARY, tmp_path / "old.json", json.dumps(sample_texts())) == ids_of(tokenizer)
 
 
+def test_a_separator_that_is_not_listed_as_special_cannot_be_forged(tmp_path):
+    model = {"type": "Unigram", "unk_id": 0, "vocab": [[piece, -1.0] for piece in ("?", "</s>", *"</s>a")]}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(new_spec(model)))
+    assert load_tokenizer(tmp_path).encode("a</s>", end=True).tolist() == [6, 2, 3, 4, 5, 1]
+
+
 def test_lowercase_and_prefixes():
     plain, changed = from_hub(GPT2), from_hub(GPT2, lowercase=True, add_prefix_space=True, add_prefix_new_line=True)
     assert plain.decode(changed.encode("Hello World")) == " \nhello world"
@@ -132,14 +140,12 @@ def test_files_that_are_no_tokenizer(tmp_path, file, content, words):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """A stand-in for the hub: each file's name maps to its path, or to what fetching it raises."""
-    import httpx2 as http
     import huggingface_hub
 
     files = {}
 
     def download(name, file, revision):
-        response = http.Response(404, request=http.Request("HEAD", "http://localhost"))
-        found = files.get((file, revision), huggingface_hub.errors.RemoteEntryNotFoundError("404", response=response))
+        found = files.get((file, revision), huggingface_hub.errors.RemoteEntryNotFoundError("404", response=NOT_FOUND))
         if isinstance(found, Exception):
             raise found
         return shutil.copy(found, tmp_path / file)
@@ -163,3 +169,12 @@ def test_a_failed_request_is_not_taken_for_a_missing_file(hub, project):
     hub["tokenizer_config.json", None] = LocalEntryNotFoundError("No connection")
     with pytest.raises(UserError, match=r"did not give its tokenizer_config.json \(No connection\).*HF_TOKEN"):
         load_tokenizer("some/name")
+
+
+def test_a_mirrors_bare_404_is_a_missing_file(hub, project):
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    hub["tokenizer.json", None] = project.root / "bytes.json"
+    hub["tokenizer_config.json", None] = error = LocalEntryNotFoundError("Not in the cache")
+    error.__cause__ = HfHubHTTPError("404", response=NOT_FOUND)
+    assert load_tokenizer("some/name").separator == 256

@@ -9,7 +9,7 @@ from tok_assets.config import END_OF_TEXT, TokenizerSettings
 from tok_assets.errors import UserError, listing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.tokenizer.model import Facts, Tokenizer
-from tok_assets.tokenizer.spec import Spec, compile_spec, with_text_options
+from tok_assets.tokenizer.spec import Spec, compile_spec, special_token, with_text_options
 
 END_OF_TEXT_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "<｜end▁of▁sentence｜>", "</s>", "<eos>", "[EOS]", "[SEP]")
 END_OF_TURN_TOKENS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>", "<|return|>", "<|eot|>")
@@ -36,6 +36,11 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared_end: s
         candidates = f"Its special tokens are: {listing(specials)}." if specials else "It has no special tokens."
         raise UserError(f"{name} {problem}. Set [tokenizer] separator to the token between documents. {candidates}")
     assert separator is not None
+    # Only a token that is listed as special is kept from being spelled by text.
+    added = spec.get("added_tokens") or []
+    framing = {*starts, *ends} | (set() if settings.separator else {vocab[separator]})
+    if unlisted := sorted(framing - {token["id"] for token in added}):
+        spec = spec | {"added_tokens": [*added, *(special_token(str(compiled.id_to_token(n)), n) for n in unlisted)]}
     model = spec["model"]
     facts = Facts(
         name=name,

@@ -143,10 +143,12 @@ def _download(name: str, revision: str | None) -> Path:
         except errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # The client passes on the exceptions of its HTTP library.
-            is_offline = isinstance(error, errors.LocalEntryNotFoundError)
-            if is_offline and try_to_load_from_cache(name, file, revision=revision):  # The cache marks missing files.
-                return None
-            cause = str(error).strip().partition("\n")[0]
+            if isinstance(error, errors.LocalEntryNotFoundError):
+                # A mirror answers with a bare 404, and offline the cache remembers which files are missing.
+                status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+                if status == 404 or try_to_load_from_cache(name, file, revision=revision):
+                    return None
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise UserError(
                 f"{name}: no such folder here, and the hub did not give its {file} ({cause}). "
                 "Check [tokenizer] load and revision, and the network; a gated model needs HF_TOKEN."
@@ -158,4 +160,6 @@ def _download(name: str, revision: str | None) -> Path:
             if file == "vocab.json":
                 fetch("merges.txt")
             return path
-    raise UserError(f"{name}: no such folder here, and the hub has no tokenizer of that name. Check [tokenizer] load.")
+    raise UserError(
+        f"{name}: no such folder here, and the hub has no tokenizer of that name. Check [tokenizer] load and revision."
+    )

@@ -36,8 +36,8 @@ def holds_lines(head: bytes, fields: tuple[Field, ...]) -> bool:
     """Whether a file that starts like this has one record a line, whatever its extension says."""
     first, newline, rest = head.strip().partition(b"\n")
     if first.startswith(b"["):
-        return isinstance(fields[0], int) and first.rstrip().endswith(b"]") and not first.startswith(b"[[")
-    return not newline or first.rstrip() != b"{" or rest.startswith(b"{")
+        return isinstance(fields[0], int) and first.rstrip().endswith(b"]") and not re.match(rb"\[\s*[\[{]", first)
+    return not newline or not first.rstrip().endswith((b"{", b"[", b",")) or rest.startswith(b"{")
 
 
 def looks_like_records(head: bytes) -> bool:
