@@ -45,6 +45,8 @@ def read_corpus(source: Source, folder: Path, earlier: Corpus | None, pool: Pool
             if problem.fix:
                 raise stop_at(problem, source)
     folder.mkdir(parents=True, exist_ok=True)
+    for leftover in folder.glob("*.partial"):  # A killed run's. Each attempt has a name of its own.
+        leftover.unlink(missing_ok=True)
     present = set(os.listdir(folder))
     known = earlier.manifest.groups if earlier else {}
     known = {key: group for key, group in known.items() if all(pack.name in present for pack in group)}
