@@ -47,6 +47,7 @@ BAD_FILES = {
     "cut.json": ('[\n"a",\n"b', [":3: broken JSON"]),
     "headless.csv": (f"{A}\n{B}\n", [":1: ", "header = false"]),
     "columns.csv": (f"id,body\n1,{A}\n", ["'id', 'body'", "text_field"]),
+    "titled.csv": ("Survey\nid,body\n1,a\n2,b\n", [":2: ", "'id', 'body'"]),
     "pandas.csv": (f",body,type\n0,{A},text\n1,{B},link\n", ["'body', 'type'"]),
     "lines.csv": ('body,type\n"a\nb",link\nc,text\nd,link\n', ["'body', 'type'"]),
     "spaced.csv": ("body,type\r\r\na,text\r\r\nb,link\r\r\n", ["'body', 'type'"]),

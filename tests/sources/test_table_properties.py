@@ -25,6 +25,8 @@ def tables(draw):
     header = ["id", "label", "", "Source URL"][:width]
     header[column] = draw(st.sampled_from(["text", "Text", " TEXT "]))
     rows = draw(st.lists(st.lists(CELLS, min_size=width, max_size=width).filter(header.__ne__), max_size=8))
+    if delimiter == "\t":  # Such a cell may read as rows of a file without quoting.
+        rows = [row for row in rows if not any("\t" in cell and "\n" in cell for cell in row)]
     titles = draw(st.sampled_from([[], [], [["Survey 2026"]], [["Survey 2026", *[""] * (width - 1)], []]]))
     titles = titles if sum(map(bool, header)) > 1 else []
     out, cells = io.StringIO(), []

@@ -20,6 +20,7 @@ _SAMPLE_ROWS = 50  # The header is looked for among these.
 _SAMPLE_BYTES = 16 << 20  # How far the sample follows a quoted cell of many lines.
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\uffff"  # Not in Latin-1. In a table with one column, commas are text.
+_QUOTED = re.compile(r'"[^"]*+"?|\n')  # And the line's end.
 _COLUMN_NAME = re.compile(r"(?![\d\s.,-]+$)(\S+ ){0,3}\S*(?<![.!?])")
 
 Row = tuple[int, list[str] | str]  # The line on which it starts, and its cells or why it has none.
@@ -113,7 +114,10 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
         options = {"delimiter": dialect.delimiter, "quoting": quoting, "skipinitialspace": dialect.skips_spaces}
         try:
             for cells in csv.reader(feed(), strict=True, **options):  # type: ignore[arg-type]
-                yield line, cells
+                if len(taken) > 1 and dialect.delimiter == "\t" and _are_whole_rows(taken, len(cells)):
+                    yield from enumerate((text.removesuffix("\n").split("\t") for text in taken), line)
+                else:
+                    yield line, cells
                 line += len(taken)
                 taken.clear()
             return
@@ -123,6 +127,11 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
             again.extendleft(reversed(taken[1:]))
             taken.clear()
             line += 1
+
+
+def _are_whole_rows(lines: list[str], width: int) -> bool:
+    """In a TSV file without quoting, a quotation that runs over several rows parses as one quoted cell."""
+    return width > 1 and all(text.count("\t") == width - 1 and text[0] != "\t" and '""' not in text for text in lines)
 
 
 def _explain(error: csv.Error) -> str:
@@ -167,10 +176,8 @@ def _dialect(sample: list[str], delimiter: str) -> Dialect:
         return Dialect(delimiter)
     if not any(f"{delimiter} " in text for text in sample):
         return Dialect(delimiter)
-    # A space before a quote hides the quote, so only rows that are as wide either way can tell.
-    widths = {line: len(cells) for line, cells in _first_rows(sample, Dialect(delimiter, skips_spaces=True))}
-    rows = [cells for line, cells in _first_rows(sample, Dialect(delimiter)) if widths.get(line) == len(cells)]
-    later_cells = [cell for cells in rows for cell in cells[1:] if cell]
+    first_lines = (sample[line - 1] for line, _ in _first_rows(sample, Dialect(delimiter, skips_spaces=True)))
+    later_cells = [cell for text in first_lines for cell in _QUOTED.sub("", text).split(delimiter)[1:] if cell]
     return Dialect(delimiter, skips_spaces=bool(later_cells) and all(cell[0] == " " for cell in later_cells))
 
 
@@ -229,7 +236,9 @@ def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[bool, float]:
     width = max(widths, key=widths.count)
     if width == 1:
         return False, widths.count(1) / len(widths)
-    is_table = _fit(rows, width) > 0.7 and (widths[0] > 1 or " " in rows[0][1][0])
+    # A single word on top is the name of the only column, unless a row of names follows it.
+    has_title = " " in rows[0][1][0] or all(map(str.isidentifier, rows[widths.index(width)][1]))
+    is_table = _fit(rows, width) > 0.7 and (widths[0] > 1 or has_title)
     return is_table, _fit(rows, width) if is_table else 0.0
 
 
