@@ -67,6 +67,7 @@ CASES = {
     "csv spaced but for quotes": ({"a.csv": 'id, text, n\n1, a, 1\n2,"b, c", 2\n'}, {}, ["a", "b, c"]),
     "csv spaced and quoted": ({"a.csv": '"id", "text"\n"1", "a,b"\n'}, {}, ["a,b"]),
     "tsv quotation over rows": ({"a.tsv": 'id\ttext\n1\t"Go.\n2\tNow.\n3\tGo."\n'}, {}, ['"Go.', "Now.", 'Go."']),
+    "tsv quoted tabs": ({"a.tsv": 'text\tb\tc\n"a\t"\t"\n"\t"\t"\n'}, {}, ["a\t"]),
     "tsv quoted code": ({"a.tsv": 'id\ttext\n1\t"if a:\n\tb"\n'}, {}, ["if a:\n\tb"]),
     "csv keeps spaces": ({"a.csv": f"id,text\n1, {A} \n"}, {}, [f" {A} "]),
     "tsv with commas": ({"a.tsv": f"id,text\n1,{A}\n"}, {}, [A]),

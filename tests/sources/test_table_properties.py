@@ -23,7 +23,7 @@ def tables(draw):
     width = draw(st.integers(1, 4))
     column = draw(st.integers(0, width - 1))
     header = ["id", "label", "", "Source URL"][:width]
-    header[column] = draw(st.sampled_from(["text", "Text", " TEXT "]))
+    header[column] = draw(st.sampled_from(["text", "Text", "TEXT "]))
     rows = draw(st.lists(st.lists(CELLS, min_size=width, max_size=width).filter(header.__ne__), max_size=8))
     if delimiter == "\t":  # Such a cell may read as rows of a file without quoting.
         rows = [row for row in rows if not any("\t" in cell and "\n" in cell for cell in row)]

@@ -114,7 +114,7 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
         options = {"delimiter": dialect.delimiter, "quoting": quoting, "skipinitialspace": dialect.skips_spaces}
         try:
             for cells in csv.reader(feed(), strict=True, **options):  # type: ignore[arg-type]
-                if len(taken) > 1 and dialect.delimiter == "\t" and _are_whole_rows(taken, len(cells)):
+                if len(taken) > 1 and dialect.delimiter == "\t" and _are_whole_rows(taken, cells):
                     yield from enumerate((text.removesuffix("\n").split("\t") for text in taken), line)
                 else:
                     yield line, cells
@@ -129,9 +129,11 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
             line += 1
 
 
-def _are_whole_rows(lines: list[str], width: int) -> bool:
+def _are_whole_rows(lines: list[str], cells: list[str]) -> bool:
     """In a TSV file without quoting, a quotation that runs over several rows parses as one quoted cell."""
-    return width > 1 and all(text.count("\t") == width - 1 and text[0] != "\t" and '""' not in text for text in lines)
+    if len(cells) == 1 or any(("\t" in cell) != ("\n" in cell) for cell in cells):
+        return False
+    return all(text.count("\t") == len(cells) - 1 and text[0] != "\t" and '""' not in text for text in lines)
 
 
 def _explain(error: csv.Error) -> str:
