@@ -16,6 +16,7 @@ from tok_assets.run import Run
 from tok_assets.store import Fit
 
 NOT_BUILT = "not built"
+_OLD_EXPORT = "not made from the arrays and options as they are now"
 
 Reasons = dict[str, str | None]  # By asset: why it is stale, or None if it is current.
 
@@ -38,7 +39,8 @@ class Status:
 
     @property
     def has_stale_exports(self) -> bool:
-        return any(reason for asset, reason in self.shared.items() if asset.startswith("export_"))
+        """Whether one needs a run even if no corpus does."""
+        return _OLD_EXPORT in self.shared.values()
 
 
 def status_of(run: Run) -> Status:
@@ -52,9 +54,10 @@ def status_of(run: Run) -> Status:
     if settings.export.formats:
         asset = pipeline.exported_asset(settings)
         files = [file for name in run.sources if (file := store.arrays(asset, name))]
+        inherited = f"`{asset}` is stale" if any(reasons[asset] for reasons in corpora.values()) else None
         for format in settings.export.formats:
             is_current = store.export_fingerprint(format) == pipeline.export_fingerprint(format, files, settings.export)
-            shared[f"export_{format}"] = None if is_current else "not made from the arrays and options as they are now"
+            shared[f"export_{format}"] = inherited if is_current else _OLD_EXPORT
     ids = f"{fit and fit.tokenizer.fingerprint} {rank_map and rank_map.fingerprint}"
     return Status(corpora, shared, removed_corpora(run), fits.never_fitted(store, "tokenizer"), ids)
 

@@ -8,7 +8,6 @@ import signal
 import subprocess
 import time
 
-import pytest
 from inspection import instance_of, leftovers, metadata
 from large_builds import assert_finished, assert_whole, building, wait_for_file
 from processes import members_of, wait_for
@@ -18,16 +17,19 @@ from tok_assets.pool import INLINE_BYTES
 
 
 def test_kills_leave_whole_files_and_no_workers_and_the_next_run_resumes(grown):
-    generator = random.Random(4)
-    for moment in ("corpus/a/*.partial", "work/tokens-*/*.ids", "work/tokens-*/*.h5", "work/adaptive-*/*.h5"):
+    generator, codes = random.Random(4), []
+    for moment in ("corpus/a/*.partial", "corpus/a/*.partial", "work/tokens-*/*.ids", "work/adaptive-*/*.h5"):
         known = set(leftovers(grown))
         with building(grown) as process:
             wait_for(lambda: set(grown.out.glob(moment)) - known or process.poll() is not None, moment, 0.002)  # noqa: B023
-            time.sleep(generator.uniform(0, 0.05))
+            time.sleep(generator.uniform(0, 0.01 if moment.startswith("corpus") else 0.2))
             process.kill()
+            codes.append(process.wait())
             wait_for(lambda: not members_of(process), "the workers to end")
         assert_whole(grown)
+        assert [path for path in known if path.exists() and path.suffix != ".h5" and path.name[0] != "."] == []
         assert len([path for path in leftovers(grown) if path.suffix == ".h5"]) <= 2
+    assert codes.count(-signal.SIGKILL) >= 2  # A run may outpace a late moment.
     grown.command("build")
     assert_finished(grown)
     with instance_of(grown) as instance:

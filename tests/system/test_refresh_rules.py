@@ -10,6 +10,7 @@ from support import BYTES, TRAINED, jsonl, prose
 
 from tok_assets import dagster_definitions
 from tok_assets.cli import run_command
+from tok_assets.orchestration.jobs import range_tags
 from tok_assets.orchestration.partitions import sync_partitions
 
 
@@ -152,8 +153,41 @@ def test_a_blocking_check_stops_the_run_and_a_build_repairs(project, cli, file, 
     assert project.outputs() == good
 
 
-def run_job(project, job, name):
+def test_a_refresh_of_a_range_goes_on_past_a_failure_and_reports_the_others(project):
+    project.write({"a.jsonl": jsonl("one"), "b.txt": "two"}).build()
+    project.write({"a.jsonl": "{broken and long enough", "b.txt": "three"})
+
+    result = run_job(project, "refresh", "a", "b")
+
+    assert not result.success
+    assert project.documents("b") == ["three"]
+    reported = {(event.asset_key.path[0], event.partition) for event in result.get_asset_materialization_events()}
+    assert reported == {(asset, "b") for asset in ("corpus", "tokens", "counts", "adaptive")}
+
+
+def test_a_fit_for_one_partition_reports_the_others_once(project):
+    project.configure(TRAINED).write({"a.jsonl": jsonl(*prose(30)), "b.txt": "two"})
+    events = run_job(project, "build", "a").get_asset_materialization_events()
+    assert sorted(event.asset_key.path[0] for event in events if event.partition == "b") == [
+        "corpus",
+        "counts",
+        "tokens",
+    ]
+
+
+def test_files_from_the_history_pin_the_earlier_ids(project):
+    project.configure(TRAINED).write({"a.jsonl": jsonl(*prose(30))}).build()
+    earlier = project.ids("a", "adaptive")
+    project.write({"b.txt": "qzx " * 3000}).build()
+    assert project.ids("a", "adaptive") != earlier
+
+    rank_map, tokenizer = sorted((project.out / "history").iterdir())
+    project.configure(f'[tokenizer]\nload = "{tokenizer}"\n[adaptive]\nload = "{rank_map}"\n').build()
+    assert project.ids("a", "adaptive") == earlier
+
+
+def run_job(project, job, *names):
     definition = dagster_definitions(project.root / "tok-assets.toml").resolve_job_def(job)
     with dg.DagsterInstance.ephemeral() as instance:
-        sync_partitions(instance, [name])
-        return definition.execute_in_process(instance=instance, partition_key=name, raise_on_error=False)
+        sync_partitions(instance, list(names))
+        return definition.execute_in_process(instance=instance, tags=range_tags(names), raise_on_error=False)

@@ -1,5 +1,6 @@
 """Runs a job in this process, for the command: recorded in the Dagster home, and with Dagster's log kept quiet."""
 
+import logging
 import shutil
 from typing import Self
 
@@ -18,6 +19,7 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 class Launcher:
     def __init__(self, run: Run) -> None:
+        logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)  # It logs a traceback for a Ctrl-C.
         self._run = run
         resource = dg.ResourceDefinition.hardcoded_resource(run)
         self._definitions = graph_definitions(run.settings, resource, lambda: list(run.sources))

@@ -17,7 +17,7 @@ from tok_assets.orchestration.metadata import metadata_of
 from tok_assets.progress import as_lines
 from tok_assets.run import Run
 
-Event = dg.Output[Any] | dg.AssetCheckResult
+Event = dg.Output[Any] | dg.AssetCheckResult | dg.AssetMaterialization
 
 
 def stored(values: Mapping[str, Corpus | Plan]) -> Event:
@@ -43,10 +43,10 @@ def step(function: Callable[..., Iterator[Event]]) -> Callable[..., Iterator[Eve
             try:
                 yield from function(context, run, **inputs)  # By its end, the IO manager has stored the output.
             except UserError:
-                _refresh_the_others(context, run)
+                yield from _refresh_the_others(context, run)
                 raise
             if asset in FITS:
-                _report(context, run, but=_keys_of(context))
+                yield from _report(run, but=_keys_of(context))
             yield from _check_results(context, run, asset)
 
     return wrapped
@@ -79,25 +79,23 @@ def _keys_of(context: dg.AssetExecutionContext) -> list[str]:
     return sorted(context.partition_keys) if is_partitioned else []
 
 
-def _refresh_the_others(context: dg.AssetExecutionContext, run: Run) -> None:
+def _refresh_the_others(context: dg.AssetExecutionContext, run: Run) -> Iterator[Event]:
     """One failure fails a run over several partitions. In a refresh, the other corpora still get their turn."""
     if run.keeps_ids and len(names := _keys_of(context)) > 1:
         with suppress(UserError):
             pipeline.refresh(run, names)
-        _report(context, run, but=[])
+        yield from _report(run, but=[])
 
 
-def _report(context: dg.AssetExecutionContext, run: Run, but: list[str]) -> None:
-    """Tell Dagster of the partitions that were caught up on the side."""
+def _report(run: Run, but: list[str]) -> Iterator[Event]:
+    """The partitions that were caught up on the side. Yielded, since `log_event` is lost if the step then fails."""
+    reported: set[tuple[str, str]] = run.once("reported", set)
     for asset, name in list(run.outcomes):
-        if name and name not in but:
-
-            def report(asset: str = asset, name: str = name) -> None:
-                metadata = metadata_of(run, asset, name)
-                tags = {"dagster/data_version": metadata["fingerprint"]}
-                context.log_event(dg.AssetMaterialization(asset, "Caught up on the side.", metadata, name, tags))
-
-            run.once(("report", asset, name), report)
+        if name and name not in but and (asset, name) not in reported:
+            reported.add((asset, name))
+            metadata = metadata_of(run, asset, name)
+            tags = {"dagster/data_version": metadata["fingerprint"]}
+            yield dg.AssetMaterialization(asset, "Caught up on the side.", metadata, name, tags)
 
 
 def _check_results(context: dg.AssetExecutionContext, run: Run, asset: str) -> Iterator[dg.AssetCheckResult]:

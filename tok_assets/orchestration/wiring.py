@@ -12,8 +12,7 @@ from tok_assets.orchestration.abandoned import process_tag
 from tok_assets.orchestration.assets import make_assets
 from tok_assets.orchestration.automation import make_schedule, make_sensor
 from tok_assets.orchestration.io_managers import RUN, io_managers
-from tok_assets.orchestration.jobs import make_jobs
-from tok_assets.orchestration.jobs import WRITES_TAG
+from tok_assets.orchestration.jobs import WRITES_TAG, make_jobs
 from tok_assets.orchestration.partitions import corpus_partitions
 from tok_assets.orchestration.steps import as_failure
 from tok_assets.run import Run
