@@ -10,6 +10,7 @@ import sys
 import threading
 import uuid
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -43,6 +44,9 @@ def s3_port(tmp_path_factory):
         wait_for(lambda: is_listening(ports["-s3.port"]) or server.poll() is not None, "the S3 server")
         assert server.poll() is None, server.said()
         yield ports["-s3.port"]
+    for port in ports.values():
+        for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):  # It makes these whatever its folder is.
+            leftover.unlink()
 
 
 @pytest.fixture
