@@ -4,7 +4,7 @@ import shutil
 
 import h5py
 import pytest
-from support import Project, jsonl, prose
+from support import Project, jsonl, prose, zipped
 
 from tok_assets import checks
 from tok_assets.errors import Damaged, UserError
@@ -113,7 +113,8 @@ def test_verify_tells_a_changed_source_from_damage(built):
 def test_each_blocking_check_can_fail(tmp_path, name, path, dataset, at, value):
     project = Project(tmp_path).write({"a.jsonl": jsonl(*TEXTS)})
     (chosen,) = [each for each in checks.CHECKS if each.name == name]
-    assert chosen.is_blocking and chosen.find_fault(checks.Subject(project.build(), "a")) is None
+    project.build()
+    assert chosen.is_blocking and chosen.find_fault(checks.Subject(project.open_run(), "a")) is None
     with h5py.File(project.out / path, "r+") as file:
         file[dataset][at] = value
     assert chosen.find_fault(checks.Subject(project.open_run(), "a"))
@@ -138,3 +139,10 @@ def test_many_unknown_tokens_are_a_warning(project):
     assert "25% of the tokens" in checks.few_unknown_tokens(
         checks.Subject(project.write({"a.txt": "rain snow"}).build(), "a")
     )
+
+
+def test_a_zip_whose_index_is_lost_is_not_taken_for_empty(project):
+    archive = bytearray(zipped({"a.txt": "text"}))
+    archive[-10:-6] = bytes(4)  # The size of the index.
+    with pytest.raises(UserError, match="its index lists none"):
+        project.write({"a.zip": bytes(archive)}).build()

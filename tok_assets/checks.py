@@ -5,7 +5,7 @@ each later stage checks the checksums of what it reads; here a sample is read ba
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from tok_assets.arrays import rank
 from tok_assets.arrays.file import ArrayFile
 from tok_assets.arrays.layout import Ids
+from tok_assets.arrays.pack import Job, encoder_for, encoding_of
 from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged
@@ -51,13 +52,17 @@ class Subject:
         assert fit is not None
         return fit.tokenizer
 
-    def sample(self) -> Iterator[tuple[int, Ids, np.ndarray]]:
+    @functools.cached_property
+    def sample(self) -> list[tuple[int, Ids, np.ndarray]]:
         """Evenly spread stretches: the first document's number, the ids, and where documents start among them."""
         n_docs, n_tokens = self.tokens.places["docs"].length, self.tokens.places["tokens"].length
+        sample = []
         for number in sorted({at * n_docs // SAMPLE_DOCS for at in range(SAMPLE_DOCS)} if n_docs else ()):
             docs = np.append(self.tokens.read("docs", number, min(number + SAMPLE_STRETCH // 16, n_docs)), n_tokens)
             start = int(np.clip(docs[0], 0, n_tokens - 1))
-            yield number, self.tokens.read("tokens", start, min(start + SAMPLE_STRETCH, n_tokens)), docs - start
+            ids = self.tokens.read("tokens", start, min(start + SAMPLE_STRETCH, n_tokens))
+            sample.append((number, ids, docs - start))
+        return sample
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ def few_repeated_documents(subject: Subject) -> str | None:
 
 def separators_in_place(subject: Subject) -> str | None:
     """A separator stands at each of `docs`."""
-    for number, ids, starts in subject.sample():
+    for number, ids, starts in subject.sample:
         inside = starts[:-1][starts[:-1] < len(ids)]
         if (np.diff(starts) <= 0).any() or starts[0] or (ids[inside] != subject.tokenizer.separator).any():
             return f"a separator is out of place at or after document {number}"
@@ -95,19 +100,32 @@ def separators_in_place(subject: Subject) -> str | None:
 
 def ids_in_range(subject: Subject) -> str | None:
     """Every id is below `vocab_size`."""
-    highest = max((int(ids.max()) for _, ids, _ in subject.sample()), default=0)
+    highest = max((int(ids.max()) for _, ids, _ in subject.sample), default=0)
     return f"the id {highest} is not in the vocabulary" if highest >= subject.tokenizer.vocab_size else None
 
 
 def sample_matches_reference(subject: Subject) -> str | None:
     """Sampled documents have the ids that `tokenizers` gives for their whole text."""
-    for number, ids, starts in subject.sample():
-        text = subject.corpus.document(number, SAMPLE_STRETCH).text
-        if len(text.encode()) < SAMPLE_STRETCH - 4:
-            expected = np.append(subject.tokenizer.facts.opening, subject.tokenizer.encoder.reference.encode([text])[0])
+    corpus, tokenizer = subject.corpus, subject.tokenizer
+    texts = {number: corpus.document(number, SAMPLE_STRETCH).text for number, _, _ in subject.sample}
+    texts = {number: text for number, text in texts.items() if len(text.encode()) < SAMPLE_STRETCH - 4}
+    if not texts:
+        return None
+    # A worker has the tokenizer already, and a large one takes 400 MB. With Dask, text stays off the network.
+    job = Job(subject.tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts, expected_bytes=0)
+    encode = functools.partial(_reference_ids, job)
+    (encoded,) = (map if subject.run.settings.compute.scheduler else subject.run.pool.map)(encode, [[*texts.values()]])
+    references = dict(zip(texts, encoded, strict=True))
+    for number, ids, starts in subject.sample:
+        if number in references:
+            expected = np.append(tokenizer.facts.opening, references[number])
             if len(expected) != starts[1] or not np.array_equal(ids[: len(expected)], expected[: len(ids)]):
                 return f"document {number} does not have the reference's ids"
     return None
+
+
+def _reference_ids(job: Job, texts: list[str]) -> list[Ids]:
+    return encoder_for(job).reference.encode(texts)
 
 
 def counts_sum_to_length(subject: Subject) -> str | None:

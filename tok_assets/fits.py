@@ -15,6 +15,7 @@ from tok_assets.config import Settings
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError, listing
 from tok_assets.fingerprints import fingerprint
+from tok_assets.memory import return_freed_memory
 from tok_assets.run import Outcome, Run
 from tok_assets.store import Fit, Store
 from tok_assets.tokenizer.model import Tokenizer
@@ -64,7 +65,9 @@ def fit_tokenizer(run: Run) -> Fit:
         stored = run.store.fit()
         if stored and (stored.settings, stored.inputs) == origin:
             return stored
-        return Fit(_train(run, corpora) if run.settings.tokenizer.train else _load(run.settings), *origin)
+        tokenizer = _train(run, corpora) if run.settings.tokenizer.train else _load(run.settings)
+        return_freed_memory()
+        return Fit(tokenizer, *origin)
 
     return run.once("fit tokenizer", work)
 

@@ -1,6 +1,5 @@
 """Where part functions run: in this process, on its cores, or on a Dask cluster."""
 
-import ctypes
 import gc
 import multiprocessing
 import os
@@ -16,14 +15,13 @@ from typing import TypeVar
 
 from tok_assets.config import ComputeSettings
 from tok_assets.errors import UserError
+from tok_assets.memory import keep_freed_buffers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
 TASK_BYTES = 16 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # Parameters of glibc's mallopt.
 
 
 class Pool:
@@ -134,11 +132,11 @@ def _serve(parent: int) -> None:
     gc.set_threshold(100_000, 50, 100)  # A vocabulary is many objects, and none of them garbage.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        # Keep freed buffers in the process: faulting in fresh ones costs as much as filling them.
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 96 << 20)
+    keep_freed_buffers()
 
+    import loky.process_executor
     import tokenizers
 
+    # loky takes a worker that has grown by 300 MB for a leak and replaces it, but a large tokenizer needs that much.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     tokenizers.set_max_threads(1)  # One process a core beats the library's own threads.

@@ -6,6 +6,7 @@ at all where the stored output's fingerprint stands.
 
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from tok_assets import checks
 from tok_assets.arrays import count, pack, remap
@@ -104,9 +105,10 @@ def _refuse_lost_source(source: Source, earlier: Corpus) -> None:
         )
 
 
-def _keep_earlier_ranks(run: Run, plan: Plan, earlier: ArrayFile | None, new: ArrayFile) -> None:
-    path = run.store.path(plan.asset, plan.name)
-    is_same = earlier and earlier.attributes["vocabulary"] == new.attributes["vocabulary"]
-    if plan.asset == "rank_map" and path.exists() and not is_same and path.read_bytes() != new.path.read_bytes():
+def _keep_earlier_ranks(run: Run, plan: Plan, earlier: ArrayFile | None, new: Path) -> None:
+    if plan.asset != "rank_map" or not (path := run.store.path(plan.asset)).exists():
+        return
+    if not earlier or earlier.attributes["vocabulary"] != ArrayFile.open(new).attributes["vocabulary"]:
         kept = run.store.keep_in_history(path)
-        run.progress.notice(f'The adaptive ids have changed. To go back, set [adaptive] load = "{kept}".')
+        changed = f'The adaptive ids have changed. To go back, set [adaptive] load = "{kept}".'
+        run.progress.notice(changed if earlier else f"The damaged rank map is now {kept}; adaptive ids may change.")

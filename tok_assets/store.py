@@ -118,7 +118,7 @@ class Store:
                 return ArrayFile.open(path)
         return None
 
-    def write_arrays(self, plan: Plan, before_replacing: Callable[[ArrayFile], None]) -> float:
+    def write_arrays(self, plan: Plan, before_replacing: Callable[[Path], None]) -> float:
         folder, target = self.work_folder(plan.asset, plan.name), self.path(plan.asset, plan.name)
         if plan.asset != "tokens":  # Only encoding is slow enough to be worth resuming.
             shutil.rmtree(folder, ignore_errors=True)
@@ -126,7 +126,7 @@ class Store:
         temporary = folder / f"{secrets.token_hex(4)}.h5"
         try:
             reused = plan.write(temporary)
-            before_replacing(ArrayFile.open(temporary))
+            before_replacing(temporary)
             publish(temporary, target)
         except BaseException:
             if plan.asset != "tokens":

@@ -3,6 +3,7 @@
 So any number of workers can fill one file, and a full disk is an ordinary `OSError`.
 """
 
+import functools
 import io
 import os
 from collections.abc import Callable, Mapping
@@ -61,12 +62,10 @@ class ArrayFile:
     @classmethod
     def open(cls, path: Path) -> "ArrayFile":
         try:
-            with open_file(path) as file:
-                places = {name: Place(byte_offset(data), data.size, data.dtype) for name, data in file.items()}
-                values = {key: value if isinstance(value, str) else int(value) for key, value in file.attrs.items()}
-        except (OSError, KeyError, RuntimeError, AttributeError) as error:
+            status = path.stat()
+            return _read_header(path, status.st_ino, status.st_ctime_ns, status.st_size)
+        except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise Damaged(f"{path} is damaged ({error}). Run `tok-assets build` to remake it.") from None
-        return cls(path, values, places)
 
     @property
     def fingerprint(self) -> str:
@@ -79,6 +78,15 @@ class ArrayFile:
         place = self.places[name]
         with descriptor(self.path) as fd:
             return read_array(fd, place.at(start), stop - start, place.dtype)
+
+
+@functools.lru_cache(maxsize=4096)  # HDF5 takes 2 ms a file, and a run asks for each several times.
+def _read_header(path: Path, *_version: int) -> ArrayFile:
+    with open_file(path) as file:
+        datasets = {name.decode(): h5py.h5d.open(file.id, name) for name in file.id}
+        places = {name: Place(data.get_offset() or 0, data.shape[0], data.dtype) for name, data in datasets.items()}
+        values = {key: value if isinstance(value, str) else int(value) for key, value in file.attrs.items()}
+    return ArrayFile(path, values, places)
 
 
 def read_array(fd: int, offset: int, length: int, dtype: npt.DTypeLike) -> Array:

@@ -68,6 +68,8 @@ def tar_members(stream: IO[bytes], *, is_whole: bool) -> Iterator[Member]:
 
 def zip_members(stream: IO[bytes], start: int = 0, stop: int | None = None) -> Iterator[Member]:
     with zipfile.ZipFile(stream) as archive:
+        if not archive.infolist() and stream.seek(0) == 0 and stream.read(4) == b"PK\3\4":
+            raise zipfile.BadZipFile("it has members, but its index lists none")
         for info in archive.infolist()[start:stop]:
             if stat.S_ISLNK(info.external_attr >> 16):
                 yield _member(info.filename, 0, None)

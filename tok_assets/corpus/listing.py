@@ -156,6 +156,6 @@ def open_file(root: str, file: File) -> Iterator[io.BufferedReader]:
             # A small file takes one system call this way.
             yield io.BufferedReader(io.BytesIO(raw.read(file.size)) if file.size < _SMALL_BYTES else raw, HEAD_BYTES)
         finally:
-            status = os.stat(location) if os.path.exists(location) else None
-            if status is None or (status.st_size, _stamp(status)) != (file.size, file.stamp):
+            status = os.fstat(raw.fileno())  # Removing or replacing the file changes its ctime too.
+            if (status.st_size, _stamp(status)) != (file.size, file.stamp):
                 raise SourceChanged(location) from None

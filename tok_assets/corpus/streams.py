@@ -5,6 +5,7 @@ import codecs
 import functools
 import io
 import lzma
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
@@ -55,6 +56,8 @@ class _Limited(io.RawIOBase):
 
 def stretch_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedReader:
     stream.seek(start)
+    if isinstance(stream.raw, io.FileIO) and hasattr(os, "posix_fadvise"):  # From a cold disk, parsing need not wait.
+        os.posix_fadvise(stream.fileno(), start, min(stop - start, 32 << 20), os.POSIX_FADV_WILLNEED)
     return io.BufferedReader(_Limited(stream, stop - start), HEAD_BYTES)
 
 
@@ -138,9 +141,12 @@ def not_in_encoding(reading: Reading, detail: str = "") -> tuple[str, str]:
     return cause, 'Set `encoding` to the one that the file was saved in, such as "cp1252" or "utf-16".'
 
 
-def chunks(stream: IO[bytes], find_border: Callable[[bytes], int], reading: Reading) -> Iterator[tuple[bytes, int]]:
+def chunks(
+    stream: IO[bytes], find_border: Callable[[bytes], int], reading: Reading
+) -> Iterator[tuple[bytes, int, int | None]]:
     """The stream with `\\n` line ends, in chunks that end at borders, each with its first line's number.
 
+    The third value is the chunk's number of line ends, where that had to be counted anyway.
     `find_border` gives a place in a block where a document ends, or 0 if it sees none.
     """
     held: list[bytes | memoryview] = []
@@ -154,13 +160,14 @@ def chunks(stream: IO[bytes], find_border: Callable[[bytes], int], reading: Read
         if end:
             chunk = b"".join([*held, memoryview(block)[:end]])
             held, n_held = [], 0
-            yield chunk, line
-            line += count_lines(chunk)
+            n_line_ends = count_lines(chunk)
+            yield chunk, line, n_line_ends
+            line += n_line_ends
         held.append(block[end:])
         n_held += len(block) - end
     chunk = b"".join(held)
     del held
-    yield chunk, line
+    yield chunk, line, None
     if reading.is_slice:
         reading.n_lines = line - 1 + count_lines(chunk)
 

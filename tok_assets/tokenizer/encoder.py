@@ -32,7 +32,7 @@ class Encoder:
 
     @functools.cached_property
     def reference(self) -> Reference:
-        return Reference(parse_spec(self._json), self.facts.separator)
+        return Reference(self._json, self.facts.separator)
 
     def pack(self, texts: Texts) -> Packed:
         with self._lock:

@@ -12,7 +12,7 @@ import psutil
 from tok_assets.arrays.layout import Ids, id_dtype
 from tok_assets.documents import BORDER, Packed, Texts
 from tok_assets.tokenizer.model import Facts
-from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, model_type, special_token, steps_of
+from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, merge_results, model_type, special_token, steps_of
 
 # Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped
 # when the process has grown by this much.
@@ -41,7 +41,7 @@ def is_allowed(spec: Spec) -> bool:
         and model["vocab"].keys() >= _LETTERS
         and _LETTERS.issuperset("".join(_ordinary_tokens(spec)))
         # It ranks merges by their result, so two merges must not share one. Nor may one make a special token.
-        and len(_merge_results(spec) - {token["content"] for token in spec["added_tokens"]}) == len(model["merges"])
+        and len(merge_results(spec) - {token["content"] for token in spec["added_tokens"]}) == len(model["merges"])
     )
 
 
@@ -51,10 +51,6 @@ def _ordinary_tokens(spec: Spec) -> dict[str, int]:
         if token["content"] not in _LETTERS:
             vocab.pop(token["content"], None)
     return vocab
-
-
-def _merge_results(spec: Spec) -> set[str]:
-    return {merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in spec["model"]["merges"]}
 
 
 class FastLane:

@@ -3,12 +3,16 @@
 import numpy as np
 
 from tok_assets.arrays.layout import Ids
-from tok_assets.tokenizer.spec import Spec, compile_spec, merge_pairs, model_type
+from tok_assets.memory import return_freed_memory
+from tok_assets.tokenizer.spec import Spec, compile_json, exact_json, merge_pairs, merge_results, model_type, parse_spec
 
 
 class Reference:
-    def __init__(self, spec: Spec, separator: int) -> None:
-        self._compiled = compile_spec(unforgeable(spec, separator))
+    def __init__(self, json: bytes, separator: int) -> None:
+        # In two steps, so that the dict is freed first: for XLM-R it is 100 MB.
+        exact = exact_json(unforgeable(parse_spec(json), separator))
+        self._compiled = compile_json(exact)
+        return_freed_memory()
 
     def encode(self, texts: list[str]) -> list[Ids]:
         encodings = self._compiled.encode_batch(texts, add_special_tokens=False, encode_special_tokens=True)
@@ -27,8 +31,8 @@ def unforgeable(spec: Spec, separator: int) -> Spec:
     hidden = {token["content"]: f"\0\U0010fffe{token['id']}\U0010fffe\0" for token in added if token.get("special")}
     model = dict(spec["model"])
     if model_type(spec) == "BPE":
-        pairs = merge_pairs(spec)
-        if any(left + right in hidden for left, right in pairs):
+        if hidden.keys() & merge_results(spec):
+            pairs = merge_pairs(spec)
             model["merges"] = [pair for pair in pairs if not hidden.keys() & {*pair, "".join(pair)}]
         if not model.get("ignore_merges"):  # Then only merges lead to a token.
             hidden = {}

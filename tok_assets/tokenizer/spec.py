@@ -1,7 +1,6 @@
 """The tokenizer JSON as a dict. tokenizers 1.x can only save format 2.0, so the dict is the source of truth."""
 
 import copy
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -25,15 +24,18 @@ def parse_spec(json: bytes) -> Spec:
 
 
 def compile_spec(spec: Spec) -> tokenizers.CompiledTokenizer:
+    return compile_json(exact_json(spec))
+
+
+def compile_json(json: str) -> tokenizers.CompiledTokenizer:
+    return tokenizers.Tokenizer.from_str(json).compile()
+
+
+def exact_json(spec: Spec) -> str:
     exact = spec | {"truncation": None, "padding": None}
     if spec["model"].get("dropout") is not None:  # Dropout would give other ids on each run.
         exact["model"] = spec["model"] | {"dropout": None}
-    return _compile(msgspec.json.encode(exact))
-
-
-@functools.lru_cache(maxsize=1)  # Describing a tokenizer and encoding with it often need the same one.
-def _compile(json: bytes) -> tokenizers.CompiledTokenizer:
-    return tokenizers.Tokenizer.from_str(json.decode()).compile()
+    return msgspec.json.encode(exact).decode()
 
 
 def new_spec(model: Spec, specials: Iterable[str] = (), **components: Spec | None) -> Spec:
@@ -84,6 +86,10 @@ def model_type(spec: Spec) -> str:
 
 def merge_pairs(spec: Spec) -> list[Sequence[str]]:
     return [merge.split(" ") if isinstance(merge, str) else merge for merge in spec["model"]["merges"]]
+
+
+def merge_results(spec: Spec) -> set[str]:
+    return {merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in spec["model"]["merges"]}
 
 
 def steps_of(component: Spec | None) -> list[Spec]:

@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
 def read(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool) -> Iterator[Batch]:
     csv.field_size_limit((1 << 31) - 1)
-    blocks = (io.BytesIO(chunk) for chunk, _ in chunks(stream, after_last_line, reading))
+    blocks = (io.BytesIO(chunk) for chunk, _, _ in chunks(stream, after_last_line, reading))
     lines = map(bytes.decode, itertools.chain.from_iterable(blocks), itertools.repeat("latin-1"))
     sample = _sample(lines)
     layout = _find_layout(sample, is_tsv, reading)

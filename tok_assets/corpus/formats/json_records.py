@@ -52,8 +52,8 @@ def looks_like_records(head: bytes) -> bool:
 
 def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     decoder = _field_decoder(reading.settings.fields)
-    for chunk, line in chunks(stream, after_last_line, reading):
-        n_lines = count_lines(chunk) + (not chunk.endswith(b"\n"))
+    for chunk, line, n_line_ends in chunks(stream, after_last_line, reading):
+        n_lines = (n_line_ends or count_lines(chunk)) + (not chunk.endswith(b"\n"))
         try:
             records = decoder.decode_lines(chunk) if decoder else []
         except (ValueError, RecursionError):

@@ -33,7 +33,7 @@ def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator
         reading.pass_over(reading.file, "header", line=1)
     else:
         header = 0
-    for chunk, line in chunks(stream, border_finder(split, marker), reading):
+    for chunk, line, _ in chunks(stream, border_finder(split, marker), reading):
         if line == header:
             chunk, line = chunk.partition(b"\n")[2], line + 1
         if marker and marker in chunk:

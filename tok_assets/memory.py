@@ -1,0 +1,19 @@
+"""Hints to glibc's allocator. With any other they do nothing."""
+
+import ctypes
+
+_LIBC = ctypes.CDLL(None)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_buffers() -> None:
+    """Faulting in a fresh buffer costs as much as filling it."""
+    if hasattr(_LIBC, "mallopt"):
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 96 << 20)
+
+
+def return_freed_memory() -> None:
+    """Compiling XLM-R leaves hundreds of freed megabytes with the process."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)
