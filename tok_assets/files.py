@@ -75,9 +75,20 @@ def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:
     Dirty pages start on their way to the disk, which hides most of a later sync. Clean pages are
     freed for the next write: on a virtual machine, a recycled page costs a sixth of a fresh one.
     """
-    if hasattr(os, "posix_fadvise"):
+    _advise(fd, offset, n_bytes, "POSIX_FADV_DONTNEED")
+
+
+def prefetch(fd: int, offset: int, n_bytes: int) -> None:
+    """Have a range read in the background, so that work on a cold file does not wait for each block."""
+    step = 1 << 21  # Linux takes no more than the device's read-ahead from one call.
+    for at in range(offset, offset + min(n_bytes, 32 << 20), step):
+        _advise(fd, at, step, "POSIX_FADV_WILLNEED")
+
+
+def _advise(fd: int, offset: int, n_bytes: int, advice: str) -> None:
+    if hasattr(os, advice):
         with suppress(OSError):
-            os.posix_fadvise(fd, offset, n_bytes, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(fd, offset, n_bytes, getattr(os, advice))
 
 
 def _sync(path: Path) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tok_assets.arrays.file import ArrayFile, Plan, write_file
 from tok_assets.arrays.layout import Ids, Int64s
-from tok_assets.arrays.stretches import SLICE_TOKENS, Stretch, stretches_of
+from tok_assets.arrays.stretches import SLICE_TOKENS, Stretch, read_in_turn, stretches_of
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool, batched
 from tok_assets.progress import Progress
@@ -47,8 +47,8 @@ def count_file(tokens: ArrayFile, pool: Pool, progress: Progress) -> Int64s:
 def count_batch(dtype: np.dtype[Any], vocab_size: int, stretches: list[Stretch]) -> Int64s:
     """Runs on a worker."""
     counts = np.zeros(vocab_size, np.int64)
-    for stretch in stretches:
-        add_counts(counts, stretch.read_intact(dtype).tokens)
+    for _, arrays in read_in_turn(stretches, dtype):
+        add_counts(counts, arrays.tokens)
     return counts
 
 

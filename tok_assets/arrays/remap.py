@@ -8,7 +8,15 @@ import numpy as np
 from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, write_file
 from tok_assets.arrays.layout import Ids
 from tok_assets.arrays.rank import meaning_of
-from tok_assets.arrays.stretches import SLICE_TOKENS, DamagedFile, Stretch, release_tokens, stretches_of, write_stretch
+from tok_assets.arrays.stretches import (
+    SLICE_TOKENS,
+    DamagedFile,
+    Stretch,
+    read_in_turn,
+    release_tokens,
+    stretches_of,
+    write_stretch,
+)
 from tok_assets.errors import UserError
 from tok_assets.files import syncing
 from tok_assets.fingerprints import fingerprint
@@ -60,8 +68,7 @@ def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progres
 def remap_batch(tokens: ArrayFile, output: ArrayFile, stretches: list[Stretch]) -> int:
     """Runs on a worker, and returns how many tokens it wrote."""
     ranks = output["map"]
-    for stretch in stretches:
-        arrays = stretch.read_intact(ranks.dtype)
+    for stretch, arrays in read_in_turn(stretches, ranks.dtype):
         remap_in_place(arrays.tokens, ranks)
         release_tokens(tokens, stretch.first_token, stretch.first_token + stretch.n_tokens)
         write_stretch(output, arrays, stretch.first_token, stretch.first_doc)

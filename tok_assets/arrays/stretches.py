@@ -15,7 +15,7 @@ import xxhash
 from tok_assets.arrays.file import Array, ArrayFile, read_array
 from tok_assets.arrays.layout import Ids, Int64s
 from tok_assets.errors import Damaged, printable
-from tok_assets.files import descriptor, release_cache, write_at
+from tok_assets.files import descriptor, prefetch, release_cache, write_at
 
 ROW = np.dtype([("key", "V16"), ("n_tokens", "<i8"), ("n_docs", "<i8"), ("checksum", "<u8")])
 SLICE_TOKENS = 1 << 16  # numpy widens ids to 8 bytes to count or look up; this many stay in the cache.
@@ -54,10 +54,15 @@ class Stretch(NamedTuple):
             return None
         return arrays if arrays.checksum() == self.checksum else None
 
-    def read_intact(self, dtype: np.dtype[Any]) -> Arrays:
-        if (arrays := self.read(dtype)) is None:
-            raise DamagedFile(self.path)
-        return arrays
+
+def read_in_turn(stretches: list[Stretch], dtype: np.dtype[Any]) -> Iterator[tuple[Stretch, Arrays]]:
+    """Consecutive stretches of one file, each checked."""
+    with descriptor(stretches[0].path) as fd:
+        prefetch(fd, stretches[0].offsets[0], sum(stretch.n_tokens for stretch in stretches) * dtype.itemsize)
+    for stretch in stretches:
+        if (arrays := stretch.read(dtype)) is None:
+            raise DamagedFile(stretch.path)
+        yield stretch, arrays
 
 
 class DamagedFile(Damaged):

@@ -5,7 +5,6 @@ import codecs
 import functools
 import io
 import lzma
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
@@ -13,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from tok_assets.corpus.problems import BadInput, Problem, Reading
+from tok_assets.files import prefetch
 
 HEAD_BYTES = 1 << 13  # What can be peeked at before a format is chosen.
 BLOCK_BYTES = 1 << 20  # Stays in the processor's cache from reading to hashing.
@@ -56,8 +56,8 @@ class _Limited(io.RawIOBase):
 
 def stretch_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedReader:
     stream.seek(start)
-    if isinstance(stream.raw, io.FileIO) and hasattr(os, "posix_fadvise"):  # From a cold disk, parsing need not wait.
-        os.posix_fadvise(stream.fileno(), start, min(stop - start, 32 << 20), os.POSIX_FADV_WILLNEED)
+    if isinstance(stream.raw, io.FileIO):
+        prefetch(stream.fileno(), start, stop - start)
     return io.BufferedReader(_Limited(stream, stop - start), HEAD_BYTES)
 
 

@@ -17,6 +17,7 @@ from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, merge_results, model_t
 # Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped
 # when the process has grown by this much.
 MAX_CACHE_BYTES = 224 << 20
+CALL_BYTES = 1 << 18  # The engine's four-byte ids for this much text stay in the cache until they are narrowed.
 
 # Letters and digits new in Unicode 17, which only one of the two libraries knows. A test sweeps every code point.
 DISPUTED = (
@@ -97,7 +98,12 @@ class FastLane:
             if self._process.memory_info().rss > self._memory_limit:
                 del self._engine
                 self._start()
-        return self._engine.encode(data).astype(self._dtype, copy=False)  # Every later pass is half as long.
+        pieces, start = [np.empty(0, self._dtype)], 0
+        while start < len(data):
+            stop = data.find(BORDER, start + CALL_BYTES) % (len(data) + 1)  # The end, if there is no further border.
+            pieces.append(self._engine.encode(data[start:stop]).astype(self._dtype, copy=False))
+            start = stop
+        return np.concatenate(pieces)
 
     def _is_disputed(self, data: bytes) -> bool:
         view = np.frombuffer(data, np.uint8)
