@@ -1,6 +1,7 @@
 """Time a whole process, and the peak memory of its tree."""
 
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import psutil
 
 BIN = Path(sys.executable).parent
 HERE = Path(__file__).parent
+SAMPLE_SECONDS = 0.1  # Looking more often takes time from a process that uses every core.
 SETTLE_SECONDS = 2  # A virtual machine takes freed memory back about this fast; without a pause, order would matter.
 
 
@@ -28,14 +30,16 @@ def measure(*command: object, cwd: Path | None = None) -> Figures:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen([str(word) for word in command], cwd=cwd, stdout=output, stderr=output)
         tree, n_samples = [process], 0
-        while process.poll() is None:
+        has_ended = os.pidfd_open(process.pid)
+        while not select.select([has_ended], [], [], SAMPLE_SECONDS)[0]:
             with suppress(psutil.Error):
-                if n_samples % 25 == 0:  # Finding the children costs much more than asking them.
+                if n_samples % 10 == 0:  # Finding the children costs much more than asking them.
                     tree = [process, *process.children(recursive=True)]
                 n_samples += 1
                 peak = max(peak, sum(member.memory_info().rss for member in tree))
-            time.sleep(0.02)
         seconds = time.perf_counter() - started
+        os.close(has_ended)
+        process.wait()
         output.seek(0)
         said = output.read()
     if process.returncode:

@@ -86,7 +86,7 @@ class Bench:
         ]
         table("Cold build", ["", "Seconds", "MB/s", "Our rate over it", "Peak MB"], rows)
         self._after_build(editable, script)
-        print(f"\n{training.report(self.out / 'tokens/prose.h5', self.home)}", flush=True)
+        print(f"\n{training.report(self.out / 'tokens/code.h5', self.home)}", flush=True)
 
     def other_text(self) -> None:
         folder = self.inputs.get("other")

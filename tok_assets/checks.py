@@ -18,7 +18,7 @@ from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged
 from tok_assets.run import Run
-from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Tokenizer
 
 SAMPLE_DOCS = 8
 SAMPLE_STRETCH = 1 << 16  # Tokens from each sampled document on, and the longest text that is encoded again.
@@ -111,10 +111,12 @@ def sample_matches_reference(subject: Subject) -> str | None:
     texts = {number: text for number, text in texts.items() if len(text.encode()) < SAMPLE_STRETCH - 4}
     if not texts:
         return None
-    # A worker has the tokenizer already, and a large one takes 400 MB. With Dask, text stays off the network.
     job = Job(subject.tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts, expected_bytes=0)
-    encode = functools.partial(_reference_ids, job)
-    (encoded,) = (map if subject.run.settings.compute.scheduler else subject.run.pool.map)(encode, [[*texts.values()]])
+    # A worker has a large tokenizer in memory already. With Dask, text stays off the network.
+    on_worker = len(tokenizer.json) > LARGE_JSON_BYTES and not subject.run.settings.compute.scheduler
+    (encoded,) = (subject.run.pool.map if on_worker else map)(
+        functools.partial(_reference_ids, job), [[*texts.values()]]
+    )
     references = dict(zip(texts, encoded, strict=True))
     for number, ids, starts in subject.sample:
         if number in references:

@@ -1,6 +1,7 @@
 """The `tok-assets` command: its arguments and its errors. Each command is a module in `commands/`."""
 
 import argparse
+import atexit
 import dataclasses
 import gc
 import importlib
@@ -95,5 +96,7 @@ def main() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
     code = run_command()
-    gc.freeze()  # Spares the exit a last collection.
-    sys.exit(code)
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    atexit._run_exitfuncs()
+    os._exit(code)  # Everything is closed and synced; taking Dagster's objects apart would add 0.3 s.

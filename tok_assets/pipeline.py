@@ -13,8 +13,8 @@ from tok_assets.run import Outcome, Run
 def build(run: Run) -> None:
     """Every corpus, with the tokenizer and the rank map refitted."""
     names = list(run.sources)
-    run.in_background(lambda: fits.fit_tokenizer(run))
-    run.each(lambda name: stages.save_corpus(run, stages.read(run, name)), names)
+    # Reading waits for the disk and encoding for the cores, so a corpus that is read does not wait for the others.
+    run.in_background(lambda: run.each(lambda name: stages.read(run, name), names))
     fits.save_tokenizer(run, fits.fit_tokenizer(run))
     tokenizer = fits.kept_tokenizer(run)
     stages.catch_up(run, names, tokenizer)

@@ -22,6 +22,7 @@ from tok_assets.corpus.reading import Slice, read_file
 from tok_assets.corpus.sources import Source, stamp_of, unpacked_copy_error
 from tok_assets.documents import BORDER
 from tok_assets.errors import UserError, printable
+from tok_assets.files import descriptor, release_cache
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
@@ -130,6 +131,8 @@ def _read_groups(
         if pack.failure:
             raise stop_at(_moved(pack.failure, sum(before.n_lines for before in read[key])), source)
         read[key].append(pack)
+        with descriptor(folder / pack.name) as fd:
+            release_cache(fd)  # Here and not on the worker, because it waits whenever the disk is busy.
         advance(n_bytes)
     return read
 

@@ -97,7 +97,6 @@ class PackWriter:
         summary = msgspec.msgpack.encode(pack)
         self._file.write(summary + _FOOTER.pack(xxhash.xxh3_64_intdigest(summary), len(summary)))
         self._file.flush()
-        release_cache(self._file.fileno())
         return pack
 
     def _flush(self) -> None:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from tok_assets.corpus.problems import BadInput, Problem, Reading
-from tok_assets.files import prefetch
+from tok_assets.files import prefetch, release_cache
 
 HEAD_BYTES = 1 << 13  # What can be peeked at before a format is chosen.
 BLOCK_BYTES = 1 << 20  # Stays in the processor's cache from reading to hashing.
@@ -42,8 +42,8 @@ class Forward(io.RawIOBase):
 
 
 class _Limited(io.RawIOBase):
-    def __init__(self, stream: io.BufferedReader, n_bytes: int) -> None:
-        self._stream, self._left = stream, n_bytes
+    def __init__(self, stream: io.BufferedReader, n_bytes: int, at_end: Callable[[], None]) -> None:
+        self._stream, self._left, self._at_end = stream, n_bytes, at_end
 
     def readable(self) -> bool:
         return True
@@ -51,14 +51,21 @@ class _Limited(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         n_bytes = self._stream.readinto(memoryview(buffer)[: self._left])
         self._left -= n_bytes
+        if n_bytes and not self._left:
+            self._at_end()
         return n_bytes
 
 
 def stretch_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedReader:
+    """A slice of a large file. It is read once, so at its end its pages are freed for the next slice's output."""
+
+    def advise(advice: Callable[[int, int, int], None]) -> None:
+        if isinstance(stream.raw, io.FileIO):
+            advice(stream.fileno(), start, stop - start)
+
     stream.seek(start)
-    if isinstance(stream.raw, io.FileIO):
-        prefetch(stream.fileno(), start, stop - start)
-    return io.BufferedReader(_Limited(stream, stop - start), HEAD_BYTES)
+    advise(prefetch)
+    return io.BufferedReader(_Limited(stream, stop - start, lambda: advise(release_cache)), HEAD_BYTES)
 
 
 def decompressed(stream: IO[bytes], codec: str, file: str) -> io.BufferedReader:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from tok_assets.tokenizer.encoder import Encoder
 
+LARGE_JSON_BYTES = 4 << 20  # Compiled, such a tokenizer takes hundreds of megabytes.
+
 
 @dataclass(frozen=True)
 class Facts:

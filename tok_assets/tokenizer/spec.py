@@ -1,6 +1,7 @@
 """The tokenizer JSON as a dict. tokenizers 1.x can only save format 2.0, so the dict is the source of truth."""
 
 import copy
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import tokenizers
 
 from tok_assets.config import TokenizerSettings
 from tok_assets.errors import UserError
+from tok_assets.tokenizer.model import LARGE_JSON_BYTES
 
 Spec = dict[str, Any]
 
@@ -28,6 +30,12 @@ def compile_spec(spec: Spec) -> tokenizers.CompiledTokenizer:
 
 
 def compile_json(json: str) -> tokenizers.CompiledTokenizer:
+    """Loading a tokenizer and then checking with it need the same one, so the last is kept unless it is large."""
+    return (_compile.__wrapped__ if len(json) > LARGE_JSON_BYTES else _compile)(json)
+
+
+@functools.lru_cache(maxsize=1)
+def _compile(json: str) -> tokenizers.CompiledTokenizer:
     return tokenizers.Tokenizer.from_str(json).compile()
 
 
