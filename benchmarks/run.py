@@ -130,16 +130,6 @@ class Bench:
                 "--partition",
                 "c",
             ),
-            "The `build` job, as the UI runs it": (
-                dagster,
-                "job",
-                "execute",
-                *module,
-                "-j",
-                "build",
-                "--tags",
-                '{"dagster/partition": "c"}',
-            ),
         }
         rows: dict[str, list[object]] = {name: [] for name in (*ways, "`tok_assets.pack`, tokens only")}
         for source in (HERE.parent / "data/corpora/speeches", self.inputs.get("prose")):

@@ -15,6 +15,7 @@ from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.tokenizer.pieces import word_borders
 from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, byte_level_bpe, compile_spec, new_spec, template
+from tok_assets.tokenizer.words import count_words
 
 PIECE_BYTES = 1 << 16  # Long documents are sampled in pieces, so that one book cannot fill the sample.
 
@@ -60,35 +61,33 @@ def _draw_evenly(texts: Iterable[bytes], share: float) -> Iterator[tuple[bytes, 
             start = stop
 
 
-def _prepared(sample: Sample, settings: TokenizerSettings) -> Iterator[str]:
+def _prepared(sample: Sample, settings: TokenizerSettings) -> Iterator[bytes]:
     """The sample as the finished tokenizer will see it."""
     lowercase = _library_lowercase() if settings.lowercase else None
     for piece, is_first in sample():
-        text = lowercase(piece.decode()) if lowercase else piece.decode()
+        text = lowercase(piece) if lowercase else piece
         if is_first and settings.add_prefix_new_line:
-            text = "\n" + text
-        if is_first and settings.add_prefix_space and not text.startswith(" "):
-            text = " " + text
+            text = b"\n" + text
+        if is_first and settings.add_prefix_space and not text.startswith(b" "):
+            text = b" " + text
         yield text
 
 
-def _library_lowercase() -> Callable[[str], str]:
+def _library_lowercase() -> Callable[[bytes], bytes]:
     """`str.lower` differs from the library's normalizer, which cannot be run alone; byte tokens echo its output."""
     vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
     model = {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True}
     echo = compile_spec(new_spec(model, normalizer={"type": "Lowercase"}))
 
-    def lowercase(text: str) -> str:
+    def lowercase(text: bytes) -> bytes:
         if text.isascii():
             return text.lower()
-        return np.from_dlpack(echo.encode(text).ids_dlpack).astype(np.uint8).tobytes().decode()
+        return np.from_dlpack(echo.encode(text.decode()).ids_dlpack).astype(np.uint8).tobytes()
 
     return lowercase
 
 
-def _learn_merges(texts: Iterator[str], options: TrainSettings) -> list[list[str]]:
-    words = ffbpe.PreTokenizer([]).word_counter()
-    words.add_source(texts, max_bytes=8 << 20)
+def _learn_merges(texts: Iterator[bytes], options: TrainSettings) -> list[list[str]]:
     trainer = ffbpe.BpeTrainer(
         [],
         unit="byte",
@@ -96,7 +95,7 @@ def _learn_merges(texts: Iterator[str], options: TrainSettings) -> list[list[str
         tie_break="smallest_pair_id",  # With this alphabet, the merges are those of tokenizers 0.23.
         bigram_cutoff_freq=options.min_frequency,
     )
-    trainer.add_word_counter(words)
+    trainer.add_words(count_words(texts))
     trainer.train(options.vocab_size - len(options.specials))
     with tempfile.TemporaryDirectory() as folder:  # The library hands out its merges as a file only.
         trainer.save_files(Path(folder, "vocab"), Path(folder, "merges"), format="gpt2")

@@ -32,6 +32,12 @@ def padded_batches(documents: "Documents", length: int, batch_size: int, pad: in
 def pad_rows(ids: Ids, lengths: Int64s, length: int, pad: int) -> Ids:
     """Lay out rows that come end to end."""
     matrix = np.full((len(lengths), length), pad, ids.dtype)
+    if length >= 128:  # From here on, one copy for each row is faster than a mask over every cell.
+        cells, source, start = matrix.reshape(-1).data, ids.data, 0
+        for at, n_ids in zip(range(0, matrix.size, length), lengths.tolist(), strict=True):
+            cells[at : at + n_ids] = source[start : start + n_ids]
+            start += n_ids
+        return matrix
     filled_then_empty = np.stack([lengths, length - lengths], axis=1).ravel()
     matrix.ravel()[np.tile([True, False], len(lengths)).repeat(filled_then_empty)] = ids
     return matrix
