@@ -13,7 +13,7 @@ _BETWEEN_TEXTS = b"\xff"  # No UTF-8 text has this byte.
 
 
 def count_words(texts: Iterable[bytes]) -> list[tuple[str, int]]:
-    """gigatoken counts several times as fast as ffbpe, which spends most of a training on it."""
+    """With gigatoken in place of ffbpe's own counter, a training takes about a tenth less time."""
     counts: dict[bytes, int] = {}
     for batch in batched(texts, lambda text: len(text) + 64, scale=2):
         with _quiet():
