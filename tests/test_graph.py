@@ -17,7 +17,7 @@ from support import MARK, SEPARATOR, TRAINED, Project, byte_tokenizer, jsonl, pr
 
 import tok_assets
 from tok_assets.arrays.file import Reserved, write_file
-from tok_assets.arrays.stretches import Arrays, Stretch, write_stretch
+from tok_assets.arrays.stretches import Arrays
 from tok_assets.errors import UserError
 from tok_assets.tokenizer import encoder
 from tok_assets.tokenizer.spec import special_token
@@ -159,12 +159,12 @@ def test_positions_past_two_to_the_31(tmp_path):
     }
     file = write_file(tmp_path / "big.h5", datasets, facts | {"fingerprint": "f", "split": "train", "family": "big"})
     arrays = Arrays(np.array([SEPARATOR, 104, 105, SEPARATOR, 33], "<u2"), np.array([0, 3]), np.array([1, 2], "<u8"))
-    write_stretch(file, arrays, first, 1)
+    stretch = arrays.as_stretch(b"", tmp_path, 0).moved_to(file, first, 1)
+    stretch.write(arrays)
     with h5py.File(file.path) as plain:
         assert plain["docs"][1:].tolist() == [first, first + 3]
         assert plain["tokens"][first:].tolist() == arrays.tokens.tolist()
-    offsets = file.places["tokens"].at(first), file.places["docs"].at(1), file.places["hashes"].at(1)
-    assert Stretch(b"", 5, 2, arrays.checksum(), file.path, offsets, first, 1).read(np.dtype("<u2")).docs[1] == 3
+    assert stretch.read(np.dtype("<u2")).docs[1] == 3
     assert [tok_assets.open(file.path).text(number) for number in (1, 2)] == ["hi", "!"]
 
 

@@ -68,7 +68,7 @@ def pack(
 def _store(texts: Iterable[str], folder: Path, progress: Progress) -> Corpus:
     """The texts as a corpus, which can be read again and by other processes."""
     with (folder / "texts.pack").open("wb") as file:
-        writer, n_docs = PackWriter(file, "texts.pack", Counter(), dedup=False), 0
+        writer, n_docs = PackWriter(file.fileno(), "texts.pack", Counter(), dedup=False), 0
         for batch, n_bytes in _utf8_batches(texts):
             writer.add(batch, range(n_docs, n_docs + len(batch)), "texts")
             progress.expect("Reading", n_bytes)(n_bytes)

@@ -8,6 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+# Linux backs a larger write with larger blocks of memory, which the pages that we release do not add up to.
+# On a virtual machine, whose host has to supply the fresh ones, 2 MiB a call takes over twice the time.
+WRITE_BYTES = 1 << 18
+
 
 def publish(temporary: Path, target: Path) -> None:
     """Make a finished file appear at `target`, whole, even if the power fails next."""
@@ -42,12 +46,12 @@ def descriptor(path: str | Path, flags: int = os.O_RDONLY) -> Iterator[int]:
 
 
 def write_at(fd: int, data: Any, offset: int) -> None:
-    """Write all of a contiguous buffer. One system call may take only a part, and at most 2 GiB."""
+    """Write all of a contiguous buffer."""
     view = memoryview(data)
     if view.nbytes:
         view = view.cast("B")
     while view.nbytes:
-        n_bytes = os.pwrite(fd, view, offset)
+        n_bytes = os.pwrite(fd, view[: WRITE_BYTES - offset % WRITE_BYTES], offset)
         view, offset = view[n_bytes:], offset + n_bytes
 
 

@@ -39,7 +39,7 @@ def test_a_cluster_gives_the_local_arrays_though_a_worker_is_killed(grown, clust
     (grown.out / "tokens" / "a.h5").unlink()
 
     with building(grown) as process:
-        wait_for_file(grown, process, "work/tokens-*/*.ids")
+        wait_for_file(grown, process, "work/tokens-*/*.relay")
         workers[0].kill()
         assert process.wait(150) == 0, process.said()
     assert "Remove worker" in scheduler.said()
@@ -49,7 +49,7 @@ def test_a_cluster_gives_the_local_arrays_though_a_worker_is_killed(grown, clust
 
 def test_a_lost_scheduler_is_one_plain_error(grown, cluster):
     with building(grown) as process:
-        wait_for_file(grown, process, "work/tokens-*/*.ids")
+        wait_for_file(grown, process, "work/tokens-*/*.relay")
         cluster[0].kill()
         assert process.wait(150) == 1, process.said()
     assert "Traceback" not in process.said(), process.said()

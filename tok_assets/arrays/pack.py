@@ -1,7 +1,7 @@
 """The `tokens` stage: encode the parts that are new, and put all parts' ids in order into one file.
 
-A part's place is known only once all before it are encoded. So one task encodes a batch into a small
-work file, and a second copies it, and any parts that an earlier file has, to their places. The file
+A batch's place is known only once all before it are encoded. Mostly they are by the time it is, and its
+worker writes it there, with any parts that an earlier file has. Otherwise a second task does. The file
 lists each batch as it lands, so the next run reuses an unfinished file like a finished one.
 """
 
@@ -18,8 +18,9 @@ import numpy as np
 
 from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, write_file
 from tok_assets.arrays.layout import id_dtype
+from tok_assets.arrays.relay import Relay
 from tok_assets.arrays.sections import Section, encode_section, sections_of
-from tok_assets.arrays.stretches import ROW, DamagedFile, Stretch, stretches_of, write_stretch
+from tok_assets.arrays.stretches import ROW, Arrays, DamagedFile, Stretch, stretches_of
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.files import descriptor, syncing, write_at
@@ -41,11 +42,25 @@ class Job(NamedTuple):
     facts: Facts
     expected_bytes: int | None  # None asks for the reference engine alone.
 
+    @property
+    def relay(self) -> Relay:
+        return Relay(self.output.path.with_suffix(".relay"))
+
 
 class Batch(NamedTuple):
+    number: int
     sections: list[Section]
-    first_token: int
     first_doc: int
+    first_token: int = -1
+    is_placed: bool = False
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        return [section.stored for section in self.sections if section.stored]
+
+    @property
+    def n_tokens(self) -> int:
+        return sum(stretch.n_tokens for stretch in self.stretches)
 
 
 def encoding_of(tokenizer: Tokenizer) -> str:
@@ -88,60 +103,69 @@ def _write(
 
     output = _lay_out(path, corpus, tokenizer, len(sections), n_tokens=1)
     job = Job(output, corpus.folder, encoding, tokenizer.facts, new_bytes)
+    job.relay.announce(0, 0)
     n_rows = n_tokens = 0
     try:
-        encoded = pool.map(functools.partial(encode_batch, job), batched(sections, lambda section: section.n_bytes))
+        encoded = pool.map(functools.partial(encode_batch, job), _batches(sections))
         with syncing(path), descriptor(path, os.O_WRONLY) as fd:
-            for batch in pool.map(functools.partial(place_batch, job), _placed(encoded)):
-                rows = np.array([_stored(section)[:4] for section in batch], ROW)
+            for batch in pool.map(functools.partial(place_batch, job), _with_places(encoded, job.relay)):
+                rows = np.array([stretch[:4] for stretch in batch.stretches], ROW)
                 write_at(fd, rows.view(np.uint8), output.places["parts"].offset + n_rows * ROW.itemsize)
                 n_rows += len(rows)
-                n_tokens += int(rows["n_tokens"].sum())
-                advance(sum(section.n_bytes for section in batch))
+                n_tokens += batch.n_tokens
+                advance(sum(section.n_bytes for section in batch.sections))
     finally:
-        for leftover in path.parent.glob("*.ids"):
+        for leftover in (job.relay.path, *path.parent.glob("*.ids")):
             leftover.unlink(missing_ok=True)
     finished = _lay_out(path, corpus, tokenizer, len(sections), n_tokens)
     assert not n_tokens or finished.places["tokens"].offset == output.places["tokens"].offset
     return 1 - new_bytes / corpus.n_bytes if corpus.n_bytes else 0.0
 
 
-def encode_batch(job: Job, sections: list[Section]) -> list[Section]:
-    """Runs on a worker. The work file is read back within moments, so it never has to reach the disk."""
-    if all(section.stored for section in sections):
-        return sections
-    path = job.output.path.with_name(f"{secrets.token_hex(8)}.ids")
-    done = []
-    with path.open("wb") as file:
-        for section in sections:
-            if not section.stored:
-                arrays = encode_section(section, job.corpus_folder, encoder_for(job))
-                docs_at = file.tell() + arrays.tokens.nbytes
-                offsets = file.tell(), docs_at, docs_at + arrays.docs.nbytes
-                file.writelines(array.data for array in arrays)
-                sizes = len(arrays.tokens), len(arrays.docs), arrays.checksum()
-                section = section._replace(stored=Stretch(section.key, *sizes, path, offsets, 0, 0))
-            done.append(section)
-    return done
+def encode_batch(job: Job, batch: Batch) -> Batch:
+    """Runs on a worker. The ids go to their place if that is known by then, and otherwise to a work file."""
+    work_file = job.output.path.with_name(f"{secrets.token_hex(8)}.ids")
+    encoded: dict[Stretch, Arrays] = {}
+    sections, n_bytes = [], 0
+    for section in batch.sections:
+        if not section.stored:
+            arrays = encode_section(section, job.corpus_folder, encoder_for(job))
+            stretch = arrays.as_stretch(section.key, work_file, n_bytes)
+            encoded[stretch], section = arrays, section._replace(stored=stretch)
+            n_bytes += sum(array.nbytes for array in arrays)
+        sections.append(section)
+    batch = batch._replace(sections=sections)
+    if (first_token := job.relay.start_of(batch.number)) is not None:
+        job.relay.announce(batch.number + 1, first_token + batch.n_tokens)
+        return _place(job, batch._replace(first_token=first_token), encoded)
+    for stretch, arrays in encoded.items():  # They are read back within moments, so they never reach the disk.
+        work_file.touch()
+        stretch.write(arrays)
+    return batch
 
 
-def place_batch(job: Job, batch: Batch) -> list[Section]:
-    """Runs on a worker. A stretch that fails its checksum is encoded again."""
-    sections, first_token, first_doc = batch
-    for section in sections:
-        stored = _stored(section)
-        arrays = stored.read(job.output.places["tokens"].dtype)
+def place_batch(job: Job, batch: Batch) -> Batch:
+    """Runs on a worker, and finishes what `encode_batch` had to leave."""
+    if not batch.is_placed:
+        batch = _place(job, batch, {})
+        for path in {stretch.path for stretch in batch.stretches if stretch.path.suffix == ".ids"}:
+            path.unlink(missing_ok=True)
+    return batch
+
+
+def _place(job: Job, batch: Batch, in_memory: dict[Stretch, Arrays]) -> Batch:
+    """A stored stretch that fails its checksum is encoded again."""
+    first_token, first_doc = batch.first_token, batch.first_doc
+    for section, stretch in zip(batch.sections, batch.stretches, strict=True):
+        arrays = in_memory.get(stretch) or stretch.read(job.output.places["tokens"].dtype)
         if arrays is None:
             arrays = encode_section(section._replace(checks_text=True), job.corpus_folder, encoder_for(job))
-            if (len(arrays.tokens), len(arrays.docs), arrays.checksum()) != stored[1:4]:
-                raise DamagedFile(stored.path)
-        write_stretch(job.output, arrays, first_token, first_doc)
-        first_token += stored.n_tokens
-        first_doc += stored.n_docs
-    for path in {_stored(section).path for section in sections}:
-        if path.suffix == ".ids":
-            path.unlink(missing_ok=True)
-    return sections
+            if not stretch.describes(arrays):
+                raise DamagedFile(stretch.path)
+        stretch.moved_to(job.output, first_token, first_doc).write(arrays)
+        first_token += stretch.n_tokens
+        first_doc += stretch.n_docs
+    return batch._replace(is_placed=True)
 
 
 def _lay_out(path: Path, corpus: Corpus, tokenizer: Tokenizer, n_sections: int, n_tokens: int) -> ArrayFile:
@@ -173,17 +197,20 @@ def _with_stored(sections: list[Section], earlier: ArrayFile | None, work_folder
     return result
 
 
-def _placed(batches: Iterable[list[Section]]) -> Iterator[Batch]:
-    first_token = first_doc = 0
-    for sections in batches:
-        yield Batch(sections, first_token, first_doc)
-        first_token += sum(_stored(section).n_tokens for section in sections)
-        first_doc += sum(_stored(section).n_docs for section in sections)
+def _batches(sections: list[Section]) -> Iterator[Batch]:
+    first_doc = 0
+    for number, some in enumerate(batched(sections, lambda section: section.n_bytes)):
+        yield Batch(number, some, first_doc)
+        first_doc += sum(section.part.n_docs for section in some if section.start == 0)
 
 
-def _stored(section: Section) -> Stretch:
-    assert section.stored is not None
-    return section.stored
+def _with_places(batches: Iterable[Batch], relay: Relay) -> Iterator[Batch]:
+    first_token = 0
+    for batch in batches:
+        assert not batch.is_placed or batch.first_token == first_token
+        relay.announce(batch.number + 1, first_token + batch.n_tokens)
+        yield batch._replace(first_token=first_token)
+        first_token += batch.n_tokens
 
 
 _encoders: dict[tuple[str, bool], Encoder] = {}

@@ -15,7 +15,6 @@ from tok_assets.arrays.stretches import (
     read_in_turn,
     release_tokens,
     stretches_of,
-    write_stretch,
 )
 from tok_assets.errors import UserError
 from tok_assets.files import syncing
@@ -71,7 +70,7 @@ def remap_batch(tokens: ArrayFile, output: ArrayFile, stretches: list[Stretch]) 
     for stretch, arrays in read_in_turn(stretches, ranks.dtype):
         remap_in_place(arrays.tokens, ranks)
         release_tokens(tokens, stretch.first_token, stretch.first_token + stretch.n_tokens)
-        write_stretch(output, arrays, stretch.first_token, stretch.first_doc)
+        stretch.moved_to(output, stretch.first_token, stretch.first_doc).write(arrays)
     return sum(stretch.n_tokens for stretch in stretches)
 
 

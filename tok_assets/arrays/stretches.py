@@ -32,6 +32,12 @@ class Arrays(NamedTuple):
             checksum.update(array.data)
         return checksum.intdigest()
 
+    def as_stretch(self, key: bytes, path: Path, offset: int) -> "Stretch":
+        """These arrays, one after the other from `offset` of a work file."""
+        docs_at = offset + self.tokens.nbytes
+        offsets = offset, docs_at, docs_at + self.docs.nbytes
+        return Stretch(key, len(self.tokens), len(self.docs), self.checksum(), path, offsets, 0, 0)
+
 
 class Stretch(NamedTuple):
     key: bytes
@@ -52,7 +58,19 @@ class Stretch(NamedTuple):
                 arrays = Arrays(tokens, docs, read_array(fd, self.offsets[2], self.n_docs, "<u8"))
         except FileNotFoundError:
             return None
-        return arrays if arrays.checksum() == self.checksum else None
+        return arrays if self.describes(arrays) else None
+
+    def write(self, arrays: Arrays) -> None:
+        with descriptor(self.path, os.O_WRONLY) as fd:
+            for array, offset in zip(arrays._replace(docs=arrays.docs + self.first_token), self.offsets, strict=True):
+                write_at(fd, array, offset)
+
+    def describes(self, arrays: Arrays) -> bool:
+        return (len(arrays.tokens), len(arrays.docs), arrays.checksum()) == (self.n_tokens, self.n_docs, self.checksum)
+
+    def moved_to(self, file: ArrayFile, first_token: int, first_doc: int) -> "Stretch":
+        offsets = _offsets(file, first_token, first_doc)
+        return self._replace(path=file.path, offsets=offsets, first_token=first_token, first_doc=first_doc)
 
 
 def read_in_turn(stretches: list[Stretch], dtype: np.dtype[Any]) -> Iterator[tuple[Stretch, Arrays]]:
@@ -84,13 +102,6 @@ def stretches_of(file: ArrayFile) -> Iterator[Stretch]:
         yield Stretch(key, n_tokens, n_docs, checksum, file.path, offsets, first_token, first_doc)
         first_token += n_tokens
         first_doc += n_docs
-
-
-def write_stretch(file: ArrayFile, arrays: Arrays, first_token: int, first_doc: int) -> None:
-    offsets = _offsets(file, first_token, first_doc)
-    with descriptor(file.path, os.O_WRONLY) as fd:
-        for array, offset in zip(arrays._replace(docs=arrays.docs + first_token), offsets, strict=True):
-            write_at(fd, array, offset)
 
 
 def release_tokens(file: ArrayFile, start: int, stop: int) -> None:

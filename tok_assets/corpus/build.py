@@ -66,9 +66,9 @@ def read_task(task: Task) -> Pack:
         return finished
     temporary = task.pack.with_suffix(f".{secrets.token_hex(4)}.partial")
     try:
-        with temporary.open("wb") as file, ExitStack() as stack:
+        with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, ExitStack() as stack:
             reading = Reading(task.settings, _reporter(task.pack.with_suffix(".report"), stack), task.is_dataset)
-            writer = PackWriter(file, task.pack.name, reading.tally, dedup=task.settings.dedup)
+            writer = PackWriter(fd, task.pack.name, reading.tally, dedup=task.settings.dedup)
             for source_file in task.files:
                 for texts, lines in read_file(task.root, source_file, reading, task.share):
                     writer.add(texts, lines, reading.file)

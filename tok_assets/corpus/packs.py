@@ -12,7 +12,7 @@ import struct
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ import xxhash
 from tok_assets.corpus.problems import Problem
 from tok_assets.documents import BORDER, Texts
 from tok_assets.errors import Damaged, printable
-from tok_assets.files import descriptor, release_cache
+from tok_assets.files import descriptor, release_cache, write_at
 
 PART_BYTES = 2 << 20  # The mean. An edit costs about twice this, and a terabyte's manifest takes 200 MB.
 INDEX = np.dtype([("hash", "<u8"), ("line", "<i8"), ("size", "<u4"), ("file", "<u4"), ("second_hash", "<u4")])
@@ -69,8 +69,9 @@ class Pack(msgspec.Struct, array_like=True, gc=False):
 class PackWriter:
     """Cuts documents into spans by their hashes, so that the same text gets the same borders wherever it stands."""
 
-    def __init__(self, file: IO[bytes], name: str, tally: Counter[str], *, dedup: bool) -> None:
-        self._file, self._name, self._tally, self._dedup = file, name, tally, dedup
+    def __init__(self, fd: int, name: str, tally: Counter[str], *, dedup: bool) -> None:
+        self._fd, self._name, self._tally, self._dedup = fd, name, tally, dedup
+        self._size = 0
         self._spans: list[Span] = []
         self._size_classes: Counter[int] = Counter()
         self._names: list[str] = []
@@ -95,8 +96,7 @@ class PackWriter:
         members = {printable(archive): printable(member) for archive, member in (first_members or {}).items()}
         pack = Pack(self._name, self._spans, n_lines, dict(self._tally), dict(self._size_classes), members)
         summary = msgspec.msgpack.encode(pack)
-        self._file.write(summary + _FOOTER.pack(xxhash.xxh3_64_intdigest(summary), len(summary)))
-        self._file.flush()
+        self._append(summary + _FOOTER.pack(xxhash.xxh3_64_intdigest(summary), len(summary)))
         return pack
 
     def _flush(self) -> None:
@@ -137,13 +137,18 @@ class PackWriter:
 
     def _write(self, texts: list[bytes], index: Index) -> None:
         if texts:
-            for data in (BORDER, BORDER.join(texts)):
-                self._text_bytes += self._file.write(data)
+            for data in (BORDER, *texts) if len(texts) == 1 else (BORDER.join([b"", *texts]),):  # One may be huge.
+                self._append(data)
+                self._text_bytes += len(data)
                 self._checksum.update(data)
             self._index.append(index)
 
+    def _append(self, data: bytes) -> None:
+        write_at(self._fd, data, self._size)
+        self._size += len(data)
+
     def _start_span(self) -> None:
-        self._offset, self._text_bytes = self._file.tell(), 0
+        self._offset, self._text_bytes = self._size, 0
         self._checksum = xxhash.xxh3_64()
         self._index: list[Index] = []
 
@@ -154,7 +159,7 @@ class PackWriter:
         first, last = int(index["file"][0]), int(index["file"][-1])
         index["file"] -= first
         stored = index.tobytes() + os.fsencode("\0".join(self._names[first : last + 1]))
-        self._file.write(stored)
+        self._append(stored)
         self._spans.append(
             Span(
                 self._name,

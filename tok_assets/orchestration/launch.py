@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from contextlib import ExitStack
 from typing import Self
 
 import dagster as dg
@@ -11,6 +12,7 @@ from tok_assets.orchestration.abandoned import fail_abandoned_runs, process_tag
 from tok_assets.orchestration.home import open_instance
 from tok_assets.orchestration.jobs import range_tags
 from tok_assets.orchestration.partitions import sync_partitions
+from tok_assets.orchestration.sqlite import kept_connections
 from tok_assets.orchestration.wiring import graph_definitions
 from tok_assets.run import Run, disk_full
 
@@ -20,21 +22,23 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 class Launcher:
     def __init__(self, run: Run) -> None:
         logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)  # It logs a traceback for a Ctrl-C.
-        self._run = run
+        self._run, self._opened = run, ExitStack()
         resource = dg.ResourceDefinition.hardcoded_resource(run)
         self._definitions = graph_definitions(run.settings, resource, lambda: list(run.sources))
 
     def __enter__(self) -> Self:
         try:
-            self._instance = open_instance(self._run.settings)
+            self._opened.enter_context(kept_connections())
+            self._instance = self._opened.enter_context(open_instance(self._run.settings))
             sync_partitions(self._instance, list(self._run.sources))
             fail_abandoned_runs(self._instance)
         except Exception as error:
+            self._opened.close()
             raise self._plain(error) from None
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._instance.dispose()
+        self._opened.close()
 
     def execute(self, job: str, names: list[str]) -> None:
         """`names` are consecutive corpora."""

@@ -3,6 +3,7 @@
 It silently ignores what it does not know, so tokenizers get in by an allow-list.
 """
 
+import itertools
 from collections import defaultdict
 
 import msgspec
@@ -70,17 +71,21 @@ class FastLane:
     def pack(self, texts: Texts) -> Packed | None:
         """None if these texts need the reference."""
         n_opening = len(self._opening)
-        tokens = self._encode(texts.data if n_opening == 1 else texts.data.replace(BORDER, BORDER * n_opening))
+        data = texts.data if n_opening == 1 else texts.data.replace(BORDER, BORDER * n_opening)
+        ends = np.cumsum(texts.sizes + n_opening * len(BORDER))
+        if len(data) != ends[-1]:  # A text holds the border itself.
+            return None
+        tokens = self._encode(data, ends[np.flatnonzero(np.diff(ends // CALL_BYTES))].tolist())
         if tokens is None:
             return None
         borders = np.flatnonzero(tokens == self._border).reshape(-1, n_opening)
-        if len(borders) != len(texts.sizes):  # A text holds the border itself.
+        if len(borders) != len(texts.sizes):
             return None
         tokens[borders] = self._opening
         return Packed(tokens, borders[:, 0].astype(np.int64))
 
     def encode(self, text: bytes) -> Ids | None:
-        return None if BORDER in text else self._encode(text)
+        return None if BORDER in text else self._encode(text, [])
 
     def _start(self) -> None:
         import gigatoken
@@ -89,7 +94,7 @@ class FastLane:
         self._memory_limit = self._process.memory_info().rss + MAX_CACHE_BYTES
         self._unmeasured_bytes = 0
 
-    def _encode(self, data: bytes) -> Ids | None:
+    def _encode(self, data: bytes, cuts: list[int]) -> Ids | None:
         if self._is_disputed(data):
             return None
         self._unmeasured_bytes += len(data)
@@ -98,12 +103,13 @@ class FastLane:
             if self._process.memory_info().rss > self._memory_limit:
                 del self._engine
                 self._start()
-        pieces, start = [np.empty(0, self._dtype)], 0
-        while start < len(data):
-            stop = data.find(BORDER, start + CALL_BYTES) % (len(data) + 1)  # The end, if there is no further border.
-            pieces.append(self._engine.encode(data[start:stop]).astype(self._dtype, copy=False))
-            start = stop
-        return np.concatenate(pieces)
+        tokens, n_tokens = np.empty(len(data), self._dtype), 0  # A token is at least a byte.
+        for start, stop in itertools.pairwise([0, *cuts, len(data)]):
+            ids = self._engine.encode(data[start:stop])
+            tokens[n_tokens : n_tokens + len(ids)] = ids
+            n_tokens += len(ids)
+        tokens.resize(n_tokens, refcheck=False)
+        return tokens
 
     def _is_disputed(self, data: bytes) -> bool:
         view = np.frombuffer(data, np.uint8)
