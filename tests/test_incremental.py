@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import BYTES, TRAINED, Project, jsonl, prose
 
 from tok_assets.arrays import pack
-from tok_assets.corpus import listing, reading
+from tok_assets.corpus import listing
 from tok_assets.errors import UserError
 
 EDITS = st.tuples(
@@ -84,9 +84,8 @@ def test_touching_or_copying_files_encodes_nothing(built):
 
 def test_only_changed_files_are_opened(built, monkeypatch):
     opened = []
-    monkeypatch.setattr(
-        reading, "open_file", lambda root, file: opened.append(file.path) or listing.open_file(root, file)
-    )
+    real = listing._open
+    monkeypatch.setattr(listing, "_open", lambda root, file: opened.append(file.path) or real(root, file))
     assert not built.build().outcomes and not opened
     built.write({"c/small/120.txt": "other"}).refresh()
     assert "small/120.txt" in opened and "large.jsonl" not in opened and len(opened) < 70

@@ -12,11 +12,12 @@ from tok_assets.arrays.pack import plan_tokens
 from tok_assets.config import ComputeSettings, ReadSettings, TokenizerSettings, TrainSettings, parse_table
 from tok_assets.corpus.build import assemble
 from tok_assets.corpus.model import Corpus
-from tok_assets.corpus.packs import PackWriter
+from tok_assets.corpus.pack_writer import PackWriter
 from tok_assets.corpus.sources import Source
+from tok_assets.corpus.streams import BLOCK_BYTES
 from tok_assets.errors import UserError
 from tok_assets.files import publish
-from tok_assets.pool import Pool
+from tok_assets.pool import Pool, batched
 from tok_assets.progress import Progress
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.training.reader import TokenFile
@@ -69,24 +70,18 @@ def _store(texts: Iterable[str], folder: Path, progress: Progress) -> Corpus:
     """The texts as a corpus, which can be read again and by other processes."""
     with (folder / "texts.pack").open("wb") as file:
         writer, n_docs = PackWriter(file.fileno(), "texts.pack", Counter(), dedup=False), 0
-        for batch, n_bytes in _utf8_batches(texts):
+        for batch in batched(_in_utf8(texts), lambda text: len(text) + 1, BLOCK_BYTES):
             writer.add(batch, range(n_docs, n_docs + len(batch)), "texts")
-            progress.expect("Reading", n_bytes)(n_bytes)
+            progress.expect("Reading", n_bytes := sum(map(len, batch)))(n_bytes)
             n_docs += len(batch)
         return assemble(Source("texts", ReadSettings()), folder, {"": [writer.finish()]})
 
 
-def _utf8_batches(texts: Iterable[str]) -> Iterator[tuple[list[bytes], int]]:
+def _in_utf8(texts: Iterable[str]) -> Iterator[bytes]:
     if isinstance(texts, str):
         raise UserError("`texts` is one string, so each letter would be a document. Put it in a list.")
-    batch, n_bytes = [], 0
     for number, text in enumerate(texts):
         try:
-            batch.append(b"" if text is None else str.encode(text))
+            yield b"" if text is None else str.encode(text)
         except (TypeError, UnicodeEncodeError) as error:
             raise UserError(f"Text {number} is not a valid string ({error}). Repair or remove it.") from None
-        n_bytes += len(batch[-1]) + 1
-        if n_bytes > 1 << 20:
-            yield batch, n_bytes
-            batch, n_bytes = [], 0
-    yield batch, n_bytes

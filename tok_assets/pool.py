@@ -101,14 +101,14 @@ class Pool:
         return cluster
 
 
-def batched(items: Iterable[Item], n_bytes_of: Callable[[Item], int], scale: int = 1) -> Iterator[list[Item]]:
-    """Consecutive items in lists of about one task's size, or `scale` times that for light work."""
+def batched(items: Iterable[Item], n_bytes_of: Callable[[Item], int], batch_bytes: int = 0) -> Iterator[list[Item]]:
+    """Consecutive items in lists of about `batch_bytes`, by default one task's size."""
     batch: list[Item] = []
     n_bytes = 0
     for item in items:
         batch.append(item)
         n_bytes += n_bytes_of(item)
-        if n_bytes >= TASK_BYTES * scale:
+        if n_bytes >= (batch_bytes or TASK_BYTES):
             yield batch
             batch, n_bytes = [], 0
     if batch:

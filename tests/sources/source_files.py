@@ -17,6 +17,7 @@ from tok_assets.corpus import tasks
 from tok_assets.corpus.listing import list_source
 from tok_assets.corpus.problems import Reading
 from tok_assets.corpus.reading import read_file
+from tok_assets.corpus.streams import Piece
 from tok_assets.errors import UserError
 
 if sys.version_info >= (3, 14):
@@ -42,6 +43,18 @@ def arrow(new_writer=pa.ipc.new_stream, **columns):
     return buffer.getvalue()
 
 
+def whole_documents(batches):
+    for batch in batches:
+        if not isinstance(batch, Piece):
+            yield batch
+            continue
+        if batch.is_first:
+            pieces = []
+        pieces.append(batch.text)
+        if batch.is_last:
+            yield [b"".join(pieces)], [batch.line]
+
+
 def read_with_lines(name, content, **keys):
     """Each document of one file with its line, slice after slice as the workers read it. Blank ones are left out."""
     settings, found, first_line = ReadSettings(**keys), [], 0
@@ -50,7 +63,7 @@ def read_with_lines(name, content, **keys):
         (file,) = list_source(folder, settings, Path(folder, "build")).files
         for share in tasks.slices(folder, file, settings) or [None]:
             reading = Reading(settings, report=lambda problem: None)
-            for texts, lines in read_file(folder, file, reading, share):
+            for texts, lines in whole_documents(read_file(folder, file, reading, share)):
                 found += [(text.decode(), first_line + line) for text, line in zip(texts, lines, strict=True)]
             first_line += reading.n_lines
     return [(text, line) for text, line in found if text.strip()]

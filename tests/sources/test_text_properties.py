@@ -36,6 +36,7 @@ def test_documents_and_their_lines_are_the_twins(data, marker, block_bytes, slic
     header = split == "line" and data.draw(st.booleans())
     text = "".join(data.draw(st.lists(st.sampled_from([*BITS, marker, marker]), min_size=10, max_size=120)))
     content = BOM * (has_bom and encoding == "utf-8") + text.encode(encoding)
-    with patch.object(streams, "BLOCK_BYTES", block_bytes), patch.object(tasks, "SLICE_BYTES", slice_bytes):
+    sizes = {"BLOCK_BYTES": block_bytes, "LONG_BLOCKS": data.draw(st.sampled_from([0, 0, 1, 8]))}
+    with patch.multiple(streams, **sizes), patch.object(tasks, "SLICE_BYTES", slice_bytes):
         found = read_with_lines("a.txt", content, marker=marker, split=split, header=header, encoding=encoding)
     assert found == [(text, line) for text, line in twin(text, marker, split) if not (header and line == 1)]

@@ -37,7 +37,7 @@ def count_file(tokens: ArrayFile, pool: Pool, progress: Progress) -> Int64s:
     pool.expect(n_tokens // 2)
     advance = progress.expect("Counting", n_tokens * dtype.itemsize)
     counts = np.zeros(vocab_size, np.int64)
-    batches = batched(stretches_of(tokens), lambda stretch: stretch.n_tokens * dtype.itemsize, scale=2)
+    batches = batched(stretches_of(tokens), lambda stretch: stretch.n_tokens * dtype.itemsize)
     for more in pool.map(functools.partial(count_batch, dtype, vocab_size), batches):
         counts += more
         advance(int(more.sum()) * dtype.itemsize)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple, Self
 
 from tok_assets.corpus.problems import Reading
-from tok_assets.corpus.streams import HEAD_BYTES, MAX_DOCUMENT_BYTES, Forward, too_large
+from tok_assets.corpus.streams import HEAD_BYTES, MAX_DOCUMENT_BYTES, SMALL_BYTES, Content, Forward, too_large
 
 # zipfile raises RuntimeError for a password, and NotImplementedError, its subclass, for an unknown codec.
 ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeDecodeError)
@@ -20,7 +20,7 @@ ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFE
 class Member(NamedTuple):
     path: str
     size: int
-    stream: io.BufferedReader | None  # None for a link or device.
+    content: Content | None  # None for a link or device.
 
 
 def is_damage(error: Exception) -> bool:
@@ -96,7 +96,7 @@ def _member(path: str, size: int, stream: IO[bytes] | None) -> Member:
     if stream is None:
         return Member(path, size, None)
     return Member(
-        path, size, io.BufferedReader(io.BytesIO(stream.read()) if size < 1 << 18 else Forward(stream.read), HEAD_BYTES)
+        path, size, stream.read() if size < SMALL_BYTES else io.BufferedReader(Forward(stream.read), HEAD_BYTES)
     )
 
 

@@ -16,10 +16,12 @@ from tok_assets.corpus import held_out, names, packs, tasks
 from tok_assets.corpus.dedup import drop_repeats
 from tok_assets.corpus.listing import File
 from tok_assets.corpus.model import Corpus, Manifest, Part
-from tok_assets.corpus.packs import Pack, PackWriter, Span
+from tok_assets.corpus.pack_writer import PackWriter
+from tok_assets.corpus.packs import Pack, Span
 from tok_assets.corpus.problems import BadInput, Problem, Reading
 from tok_assets.corpus.reading import Slice, read_file
 from tok_assets.corpus.sources import Source, stamp_of, unpacked_copy_error
+from tok_assets.corpus.streams import Piece
 from tok_assets.documents import BORDER
 from tok_assets.errors import UserError, printable
 from tok_assets.files import descriptor, release_cache
@@ -70,8 +72,11 @@ def read_task(task: Task) -> Pack:
             reading = Reading(task.settings, _reporter(task.pack.with_suffix(".report"), stack), task.is_dataset)
             writer = PackWriter(fd, task.pack.name, reading.tally, dedup=task.settings.dedup)
             for source_file in task.files:
-                for texts, lines in read_file(task.root, source_file, reading, task.share):
-                    writer.add(texts, lines, reading.file)
+                for batch in read_file(task.root, source_file, reading, task.share):
+                    if isinstance(batch, Piece):
+                        writer.add_piece(batch, reading.file)
+                    else:
+                        writer.add(*batch, reading.file)
             pack = writer.finish(reading.n_lines, reading.first_members)
         temporary.replace(task.pack)
     except BadInput as error:

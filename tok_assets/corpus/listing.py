@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tok_assets.config import ReadSettings
 from tok_assets.corpus import names
 from tok_assets.corpus.problems import BadInput, Problem
 from tok_assets.corpus.streams import HEAD_BYTES
 from tok_assets.errors import UserError
+from tok_assets.files import release_cache
 
-_SMALL_BYTES = 1 << 18
+_RELEASE_BYTES = 4 << 20
 
 
 class File(NamedTuple):
@@ -108,15 +109,16 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str) -> Lis
                 Problem(path, 0, "a link to a folder above" if real in above else "the build folder")
             )
             return
+        above, folder = (*above, real), path and f"{path}/"
         with os.scandir(real) as entries:
             for entry in entries:
-                inner = f"{path}/{entry.name}" if path else entry.name
+                inner = folder + entry.name
                 if glob and not _may_match(inner, glob, levels, is_folder=entry.is_dir()):
                     continue
                 if reason := names.clutter_reason(entry.name):
                     listing.left_out.append(Problem(inner, 0, reason))
                 else:
-                    visit(inner, entry, (*above, real))
+                    visit(inner, entry, above)
 
     visit("" if listing.root == root else os.path.basename(root), Path(root), ())
     if glob and not listing.files and not listing.left_out:
@@ -131,31 +133,65 @@ def _may_match(path: str, glob: str, levels: list[str], *, is_folder: bool) -> b
 
 
 def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_mtime_ns:x} {status.st_ctime_ns:x} {status.st_ino:x}"
+    return hex(hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino)))  # Of numbers, the same in any process.
+
+
+def read_small(root: str, file: File) -> bytes:
+    """A local file's content, in a third of the time that `open_file` takes."""
+    fd = _open(root, file)
+    try:
+        data = os.read(fd, file.size)
+        while len(data) < file.size and (more := os.read(fd, file.size)):
+            data += more
+        return data
+    finally:
+        _close(fd, root, file)
 
 
 @contextmanager
 def open_file(root: str, file: File) -> Iterator[io.BufferedReader]:
-    """A seekable stream. If the file is not as listed when the reading ends, that is the error."""
-    location = f"{root}/{file.path}"
+    """A seekable stream."""
     if is_remote(root):
         from tok_assets.corpus.remote import open_remote
 
-        with open_remote(location, file) as stream:
+        with open_remote(f"{root}/{file.path}", file) as stream:
             yield stream
         return
+    fd = _open(root, file)
     try:
-        raw = io.FileIO(location)
+        with _ReadOnce(fd, closefd=False) as raw:
+            yield io.BufferedReader(raw, HEAD_BYTES)
+    finally:
+        _close(fd, root, file)
+
+
+class _ReadOnce(io.FileIO):
+    """Frees the pages behind it, for the corpus to take."""
+
+    _n_unreleased = 0
+
+    def readinto(self, buffer: Any) -> int:
+        n_bytes = super().readinto(buffer)
+        self._n_unreleased += n_bytes
+        if self._n_unreleased >= _RELEASE_BYTES:
+            release_cache(self.fileno(), max(self.tell() - self._n_unreleased, 0), self._n_unreleased)
+            self._n_unreleased = 0
+        return n_bytes
+
+
+def _open(root: str, file: File) -> int:
+    try:
+        return os.open(f"{root}/{file.path}", os.O_RDONLY)
     except FileNotFoundError:
-        raise SourceChanged(location) from None
+        raise SourceChanged(f"{root}/{file.path}") from None
     except OSError as error:
         cause = f"cannot be opened ({error.strerror})"
         raise BadInput(Problem(file.path, 0, cause, "Make it readable, or `exclude` it.")) from None
-    with raw:
-        try:
-            # A small file takes one system call this way.
-            yield io.BufferedReader(io.BytesIO(raw.read(file.size)) if file.size < _SMALL_BYTES else raw, HEAD_BYTES)
-        finally:
-            status = os.fstat(raw.fileno())  # Removing or replacing the file changes its ctime too.
-            if (status.st_size, _stamp(status)) != (file.size, file.stamp):
-                raise SourceChanged(location) from None
+
+
+def _close(fd: int, root: str, file: File) -> None:
+    """If the file is not as listed when the reading ends, that is the error."""
+    status = os.fstat(fd)  # Removing or replacing the file changes its ctime too.
+    os.close(fd)
+    if status.st_size != file.size or _stamp(status) != file.stamp:
+        raise SourceChanged(f"{root}/{file.path}") from None

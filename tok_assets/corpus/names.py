@@ -35,6 +35,10 @@ def extension(path: str) -> str:
     return ending.lower() if dot else ""
 
 
+def is_text_extension(ending: str) -> bool:
+    return ending not in _WRAPPERS and ending not in RECORD_FORMATS
+
+
 def unwrap(path: str) -> tuple[str, str | None]:
     """The name of what a file holds, and its codec: `a.tgz` gives `a.tar` and `gz`."""
     ending = extension(path)

@@ -7,10 +7,7 @@ Packs are a cache, so they are not synced; each piece has a checksum, which is c
 """
 
 import os
-import re
 import struct
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +18,13 @@ import xxhash
 
 from tok_assets.corpus.problems import Problem
 from tok_assets.documents import BORDER, Texts
-from tok_assets.errors import Damaged, printable
-from tok_assets.files import descriptor, release_cache, write_at
+from tok_assets.errors import Damaged
+from tok_assets.files import descriptor, release_cache
 
 PART_BYTES = 2 << 20  # The mean. An edit costs about twice this, and a terabyte's manifest takes 200 MB.
 INDEX = np.dtype([("hash", "<u8"), ("line", "<i8"), ("size", "<u4"), ("file", "<u4"), ("second_hash", "<u4")])
 
-_FLUSH_BYTES = 1 << 19
 _FOOTER = struct.Struct("<QQ")
-# What `str.isspace` accepts, in UTF-8.
-_BLANK = re.compile(
-    rb"(?:[\t-\r\x1c- ]|\xc2[\x85\xa0]|\xe1\x9a\x80|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]|\xe2\x81\x9f|\xe3\x80\x80)*+"
-)
 
 Index = npt.NDArray[Any]
 
@@ -66,119 +58,13 @@ class Pack(msgspec.Struct, array_like=True, gc=False):
     failure: Problem | None = None
 
 
-class PackWriter:
-    """Cuts documents into spans by their hashes, so that the same text gets the same borders wherever it stands."""
-
-    def __init__(self, fd: int, name: str, tally: Counter[str], *, dedup: bool) -> None:
-        self._fd, self._name, self._tally, self._dedup = fd, name, tally, dedup
-        self._size = 0
-        self._spans: list[Span] = []
-        self._size_classes: Counter[int] = Counter()
-        self._names: list[str] = []
-        self._texts: list[bytes] = []
-        self._lines: list[int] = []
-        self._counts: list[int] = []  # How many of the texts each of the last names has.
-        self._n_waiting_bytes = 0
-        self._start_span()
-
-    def add(self, texts: list[bytes], lines: Sequence[int], file_name: str) -> None:
-        self._names.append(file_name)
-        self._counts.append(len(texts))
-        self._texts += texts
-        self._lines += lines
-        self._n_waiting_bytes += sum(map(len, texts)) + 64
-        if self._n_waiting_bytes > _FLUSH_BYTES:
-            self._flush()
-
-    def finish(self, n_lines: int = 0, first_members: dict[str, str] | None = None) -> Pack:
-        self._flush()
-        self._end_span(ends_part=False)
-        members = {printable(archive): printable(member) for archive, member in (first_members or {}).items()}
-        pack = Pack(self._name, self._spans, n_lines, dict(self._tally), dict(self._size_classes), members)
-        summary = msgspec.msgpack.encode(pack)
-        self._append(summary + _FOOTER.pack(xxhash.xxh3_64_intdigest(summary), len(summary)))
-        return pack
-
-    def _flush(self) -> None:
-        texts, index = self._texts, np.zeros(len(self._texts), INDEX)
-        index["line"] = self._lines
-        index["file"] = np.repeat(np.arange(len(self._names) - len(self._counts), len(self._names)), self._counts)
-        self._texts, self._lines, self._counts, self._n_waiting_bytes = [], [], [], 0
-        if any(map(_BLANK.fullmatch, texts)):
-            kept = [at for at, text in enumerate(texts) if not _BLANK.fullmatch(text)]
-            self._tally["empty"] += len(texts) - len(kept)
-            texts, index = [texts[at] for at in kept], index[kept]
-        index["size"] = sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-        index["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
-        if self._dedup:  # Among a billion documents, 64 bits alone would drop an innocent one in every 30 builds.
-            index["second_hash"] = np.fromiter(map(xxhash.xxh32_intdigest, texts), np.uint32, len(texts))
-        classes, counts = np.unique(np.frexp(sizes)[1], return_counts=True)
-        self._size_classes.update(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
-        self._cut(texts, index, sizes + len(BORDER))
-
-    def _cut(self, texts: list[bytes], index: Index, sizes: npt.NDArray[np.int64]) -> None:
-        ends = np.cumsum(sizes)
-        # Each byte has the same chance to end a part.
-        chosen = np.flatnonzero(index["hash"] % np.uint64(PART_BYTES) < sizes.astype(np.uint64))
-        start = 0
-        while start < len(texts):
-            before = ends[start] - sizes[start] - self._text_bytes
-            least = PART_BYTES // 32 if self._spans else 0  # The first span may go on with an earlier task's part.
-            earliest = max(int(np.searchsorted(ends, before + least)), start)
-            by_hash = next(iter(chosen[np.searchsorted(chosen, earliest) :]), len(texts))
-            by_size = int(np.searchsorted(ends, before + max_part_bytes(), side="right"))
-            if by_size == start and not self._index:
-                by_size += 1  # A document that is too long for any part.
-            stop = min(by_hash + 1, by_size)
-            self._write(texts[start:stop], index[start:stop])
-            if stop < len(texts) or by_hash < stop:
-                self._end_span(ends_part=True)
-            start = stop
-
-    def _write(self, texts: list[bytes], index: Index) -> None:
-        if texts:
-            for data in (BORDER, *texts) if len(texts) == 1 else (BORDER.join([b"", *texts]),):  # One may be huge.
-                self._append(data)
-                self._text_bytes += len(data)
-                self._checksum.update(data)
-            self._index.append(index)
-
-    def _append(self, data: bytes) -> None:
-        write_at(self._fd, data, self._size)
-        self._size += len(data)
-
-    def _start_span(self) -> None:
-        self._offset, self._text_bytes = self._size, 0
-        self._checksum = xxhash.xxh3_64()
-        self._index: list[Index] = []
-
-    def _end_span(self, *, ends_part: bool) -> None:
-        if not self._index:
-            return
-        index = np.concatenate(self._index)
-        first, last = int(index["file"][0]), int(index["file"][-1])
-        index["file"] -= first
-        stored = index.tobytes() + os.fsencode("\0".join(self._names[first : last + 1]))
-        self._append(stored)
-        self._spans.append(
-            Span(
-                self._name,
-                self._offset,
-                self._text_bytes,
-                self._checksum.intdigest(),
-                len(stored),
-                xxhash.xxh3_64_intdigest(stored),
-                len(index),
-                digest_of(index),
-                ends_part,
-            )
-        )
-        self._names[:last] = [""] * last  # An archive can have millions.
-        self._start_span()
-
-
 def digest_of(index: Index) -> bytes:
     return xxhash.xxh3_128_digest(index["hash"].tobytes())
+
+
+def summary_of(pack: Pack) -> bytes:
+    summary = msgspec.msgpack.encode(pack)
+    return summary + _FOOTER.pack(xxhash.xxh3_64_intdigest(summary), len(summary))
 
 
 def read_summary(path: Path) -> Pack | None:

@@ -1,18 +1,32 @@
 """From one source file to its documents: through compression and archives to the reader for its format."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from tok_assets.config import Format
+from tok_assets.config import Format, ReadSettings
 from tok_assets.corpus import archives, held_out, names
 from tok_assets.corpus.formats import delimited, json_records, text
 from tok_assets.corpus.formats.fields import join_rows
-from tok_assets.corpus.listing import File, open_file
+from tok_assets.corpus.listing import File, is_remote, open_file, read_small
 from tok_assets.corpus.problems import BadInput, Problem, Reading
-from tok_assets.corpus.streams import MAX_DOCUMENT_BYTES, Batch, as_utf8, decompressed, stretch_of, too_large
+from tok_assets.corpus.streams import (
+    MAX_DOCUMENT_BYTES,
+    SMALL_BYTES,
+    Batch,
+    Content,
+    Piece,
+    as_utf8,
+    decompressed,
+    is_utf8,
+    stream_of,
+    stretch_of,
+    too_large,
+)
 
 MAX_ARCHIVE_DEPTH = 3
+_MAY_NOT_BE_TEXT = re.compile(rb"\xef\xbb\xbf|version https:|\s*+\{")  # A byte-order mark, a Git LFS pointer, JSON.
 
 Kind = Format | Literal["tar", "zip"]
 
@@ -26,9 +40,11 @@ class Slice(NamedTuple):
     is_last: bool
 
 
-def read_file(root: str, file: File, reading: Reading, share: Slice | None = None) -> Iterator[Batch]:
+def read_file(root: str, file: File, reading: Reading, share: Slice | None = None) -> Iterator[Batch | Piece]:
     """While a batch is handled, `reading.file` names the file or archive member that it came from."""
     try:
+        if file.size < SMALL_BYTES and share is None and not is_remote(root):
+            return (yield from read_entry(file.path, read_small(root, file), file.size, reading, depth=0))
         with open_file(root, file) as stream:
             if share is None:
                 yield from read_entry(file.path, stream, file.size, reading, depth=0)
@@ -62,10 +78,13 @@ def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Ki
     return kind, stream
 
 
-def read_entry(path: str, stream: io.BufferedReader, size: int, reading: Reading, depth: int) -> Iterator[Batch]:
+def read_entry(path: str, content: Content, size: int, reading: Reading, depth: int) -> Iterator[Batch | Piece]:
     """`path` is a file's, or an archive's followed by a member's."""
     reading.file, reading.n_lines = path, 0
-    name, codec = names.unwrap(path)
+    if isinstance(content, bytes) and _is_plain_document(path, content, reading.settings):
+        reading.tally["text files"] += 1
+        return (yield [content], (1,))
+    stream, (name, codec) = stream_of(content), names.unwrap(path)
     if codec:
         _refuse_pointer(stream.peek(), reading)
         stream, size = decompressed(stream, codec, path), 0
@@ -83,13 +102,29 @@ def read_entry(path: str, stream: io.BufferedReader, size: int, reading: Reading
     if size > MAX_DOCUMENT_BYTES and _must_be_held(kind, name, reading):
         raise too_large(reading)
     reading.tally[f"{kind} files"] += 1
-    batches = _read_format(kind, name, stream, reading)
-    yield from join_rows(batches, reading) if reading.settings.join_rows and kind != "text" else batches
+    yield from _read_format(kind, name, stream, reading)
 
 
-def _read_format(kind: Kind, name: str, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+def _is_plain_document(path: str, data: bytes, settings: ReadSettings) -> bool:
+    """A short cut for the usual small file. Wherever the long way might do anything but take it whole, it says no."""
+    extension = names.extension(path)
+    return (
+        names.is_text_extension(extension)
+        and settings.format in (None, "text")
+        and is_utf8(settings.encoding)
+        and not (settings.include or _MAY_NOT_BE_TEXT.match(data) or 0 in data)
+        and text.is_one_document(data, settings, text.marker_for(extension, settings))
+    )
+
+
+def _read_format(kind: Kind, name: str, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch | Piece]:
     if kind == "text":
         return text.read(stream, reading, text.marker_for(names.extension(name), reading.settings))
+    rows = _read_rows(kind, stream, reading)
+    return join_rows(rows, reading) if reading.settings.join_rows else rows
+
+
+def _read_rows(kind: Kind, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     if kind == "jsonl":
         return json_records.read_lines(stream, reading)
     if kind == "json":
@@ -101,7 +136,7 @@ def _read_format(kind: Kind, name: str, stream: io.BufferedReader, reading: Read
     return columnar.read_parquet(stream, reading) if kind == "parquet" else columnar.read_arrow(stream, reading)
 
 
-def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Reading) -> Iterator[Batch]:
+def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Reading) -> Iterator[Batch | Piece]:
     kind, start, stop, is_last = share
     reading.file = path
     if kind in ("tar", "zip"):
@@ -122,12 +157,14 @@ def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Rea
         yield from _read_format(kind, path, as_utf8(stretch_of(stream, start, stop), reading), reading)
 
 
-def _read_archive(path: str, members: Iterable[archives.Member], reading: Reading, depth: int) -> Iterator[Batch]:
+def _read_archive(
+    path: str, members: Iterable[archives.Member], reading: Reading, depth: int
+) -> Iterator[Batch | Piece]:
     if depth == MAX_ARCHIVE_DEPTH:
         raise reading.refusal(f"archives nested more than {MAX_ARCHIVE_DEPTH} deep", "Unpack the outer ones.")
     try:
         for member in _wanted(path, members, reading):
-            assert member.stream is not None
+            assert member.content is not None
             inner = f"{path}/{member.path}"
             if path not in reading.first_members and depth == 0 and not names.is_side_file(inner):
                 reading.first_members[path] = member.path
@@ -135,7 +172,7 @@ def _read_archive(path: str, members: Iterable[archives.Member], reading: Readin
             for split in held_out.splits_named_in(member.path):
                 reading.tally[f"members named {split}"] += 1
             try:
-                yield from read_entry(inner, member.stream, member.size, reading, depth + 1)
+                yield from read_entry(inner, member.content, member.size, reading, depth + 1)
             except BadInput as error:
                 if error.problem.file != inner:  # The archive itself is damaged.
                     raise
@@ -155,12 +192,11 @@ def _wanted(path: str, members: Iterable[archives.Member], reading: Reading) -> 
         inner = f"{path}/{member.path}"
         reason = next(filter(None, map(names.clutter_reason, member.path.split("/"))), None)
         reason = reason or names.filter_reason(inner, reading.settings, may_hold_files=names.may_be_archive(inner))
-        if reason or member.stream is None:
+        if reason or member.content is None:
             reading.pass_over(inner, reason or "a link")
             continue
         if is_dataset is None and names.is_side_file(inner):
-            held: io.BufferedReader = io.BufferedReader(io.BytesIO(archives.read_whole(member.stream, reading)))
-            undecided.append(member._replace(stream=held))
+            undecided.append(member._replace(content=archives.read_whole(stream_of(member.content), reading)))
             continue
         if is_dataset is None:
             is_dataset = names.is_records(inner, reading.settings)

@@ -7,21 +7,41 @@ import io
 import lzma
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from tok_assets.corpus.problems import BadInput, Problem, Reading
-from tok_assets.files import prefetch, release_cache
+from tok_assets.files import prefetch
 
 HEAD_BYTES = 1 << 13  # What can be peeked at before a format is chosen.
 BLOCK_BYTES = 1 << 20  # Stays in the processor's cache from reading to hashing.
 MAX_DOCUMENT_BYTES = 2 << 30
+LONG_BLOCKS = 8  # A document in a text file is handed on in pieces once it has more.
+SMALL_BYTES = 1 << 18  # A smaller file or archive member is read in one call.
 
 Batch = tuple[list[bytes], Any]  # Documents in UTF-8, and the list or range of the lines on which they start.
+Content = bytes | io.BufferedReader  # Of a small file, or of a large one.
+FindPlace = Callable[[bytes], int]  # Gives a place in a block, or 0 if it sees none.
 
 # Bytes that are not in the file's encoding become bytes that are not UTF-8, and are found with their line.
 codecs.register_error("tok-assets", lambda error: ("\udcff", error.end))
+
+
+class Piece(NamedTuple):
+    """Stands in place of a batch, for a part of a document that is too long to hold."""
+
+    text: bytes
+    line: int  # On which the document starts.
+    is_first: bool
+    is_last: bool
+
+
+class Chunk(NamedTuple):
+    data: bytes
+    line: int
+    n_line_ends: int | None  # Where they had to be counted anyway.
+    goes_on: bool  # Whether its last document does, in the next chunk.
 
 
 class Forward(io.RawIOBase):
@@ -42,8 +62,8 @@ class Forward(io.RawIOBase):
 
 
 class _Limited(io.RawIOBase):
-    def __init__(self, stream: io.BufferedReader, n_bytes: int, at_end: Callable[[], None]) -> None:
-        self._stream, self._left, self._at_end = stream, n_bytes, at_end
+    def __init__(self, stream: io.BufferedReader, n_bytes: int) -> None:
+        self._stream, self._left = stream, n_bytes
 
     def readable(self) -> bool:
         return True
@@ -51,21 +71,19 @@ class _Limited(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         n_bytes = self._stream.readinto(memoryview(buffer)[: self._left])
         self._left -= n_bytes
-        if n_bytes and not self._left:
-            self._at_end()
         return n_bytes
 
 
+def stream_of(content: Content) -> io.BufferedReader:
+    return io.BufferedReader(io.BytesIO(content), HEAD_BYTES) if isinstance(content, bytes) else content
+
+
 def stretch_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedReader:
-    """A slice of a large file. It is read once, so at its end its pages are freed for the next slice's output."""
-
-    def advise(advice: Callable[[int, int, int], None]) -> None:
-        if isinstance(stream.raw, io.FileIO):
-            advice(stream.fileno(), start, stop - start)
-
+    """A slice of a large file."""
     stream.seek(start)
-    advise(prefetch)
-    return io.BufferedReader(_Limited(stream, stop - start, lambda: advise(release_cache)), HEAD_BYTES)
+    if isinstance(stream.raw, io.FileIO):
+        prefetch(stream.fileno(), start, stop - start)
+    return io.BufferedReader(_Limited(stream, stop - start), HEAD_BYTES)
 
 
 def decompressed(stream: IO[bytes], codec: str, file: str) -> io.BufferedReader:
@@ -149,34 +167,37 @@ def not_in_encoding(reading: Reading, detail: str = "") -> tuple[str, str]:
 
 
 def chunks(
-    stream: IO[bytes], find_border: Callable[[bytes], int], reading: Reading
-) -> Iterator[tuple[bytes, int, int | None]]:
-    """The stream with `\\n` line ends, in chunks that end at borders, each with its first line's number.
+    stream: IO[bytes], find_border: FindPlace, reading: Reading, find_pause: FindPlace | None = None
+) -> Iterator[Chunk]:
+    """The stream with `\\n` line ends, in chunks that end where `find_border` sees a document end.
 
-    The third value is the chunk's number of line ends, where that had to be counted anyway.
-    `find_border` gives a place in a block where a document ends, or 0 if it sees none.
+    A document that grows long is divided at the places that `find_pause` gives.
     """
     held: list[bytes | memoryview] = []
-    n_held, line = 0, 1
+    n_held, line, goes_on = 0, 1, False
     for block in _blocks(stream):
-        end = find_border(block) if len(block) >= BLOCK_BYTES >> 1 else 0  # A short block is the last.
+        is_last = len(block) < BLOCK_BYTES >> 1
+        end = 0 if is_last else find_border(block)
         if reading.is_preview and not end and n_held > BLOCK_BYTES and find_border is not after_last_line:
             end = block.rfind(b" ") + 1
+        is_long = not (end or is_last or reading.is_preview) and (goes_on or n_held > LONG_BLOCKS * BLOCK_BYTES)
+        if is_long and find_pause:
+            end = find_pause(block)
         if n_held + (end or len(block)) > MAX_DOCUMENT_BYTES:
             raise too_large(reading, line)
         if end:
-            chunk = b"".join([*held, memoryview(block)[:end]])
-            held, n_held = [], 0
-            n_line_ends = count_lines(chunk)
-            yield chunk, line, n_line_ends
+            data = b"".join([*held, memoryview(block)[:end]])
+            held, n_held, goes_on = [], 0, is_long
+            n_line_ends = count_lines(data)
+            yield Chunk(data, line, n_line_ends, goes_on)
             line += n_line_ends
         held.append(block[end:])
         n_held += len(block) - end
-    chunk = b"".join(held)
+    data = b"".join(held)
     del held
-    yield chunk, line, None
+    yield Chunk(data, line, None, goes_on=False)
     if reading.is_slice:
-        reading.n_lines = line - 1 + count_lines(chunk)
+        reading.n_lines = line - 1 + count_lines(data)
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -198,7 +219,9 @@ def after_last_line(block: bytes) -> int:
 
 
 def count_lines(data: bytes) -> int:
-    """The number of line ends; ten times as fast as `bytes.count`."""
+    """The number of line ends. On all but short texts, numpy is ten times as fast as `bytes.count`."""
+    if len(data) < 1 << 12:
+        return data.count(b"\n")
     view = np.frombuffer(data, np.uint8)
     return sum(int(np.count_nonzero(view[at : at + BLOCK_BYTES] == 10)) for at in range(0, len(view), BLOCK_BYTES))
 

@@ -6,7 +6,7 @@ closing; and it imports its migrations twice for each database.
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import sqlalchemy
 from alembic.script import ScriptDirectory
@@ -23,6 +23,9 @@ class _KeptPool(sqlalchemy.QueuePool):
     def recreate(self) -> Self:
         return self
 
+    def close(self) -> None:
+        super().dispose()
+
 
 @contextmanager
 def kept_connections() -> Iterator[None]:
@@ -35,7 +38,7 @@ def kept_connections() -> Iterator[None]:
             engines[url] = engine = sqlalchemy.create_engine(url, **options | {"poolclass": _KeptPool})
             # With Dagster's write-ahead log, this risks only the last events, and only if the power fails.
             sqlalchemy.event.listen(engine, "connect", lambda database, _: database.execute("PRAGMA synchronous=1"))
-            stack.callback(sqlalchemy.QueuePool.dispose, engine.pool)
+            stack.callback(cast(_KeptPool, engine.pool).close)
         return engines[url]
 
     def scripts_for(config: Any) -> ScriptDirectory:

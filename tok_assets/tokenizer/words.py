@@ -15,7 +15,7 @@ _BETWEEN_TEXTS = b"\xff"  # No UTF-8 text has this byte.
 def count_words(texts: Iterable[bytes]) -> list[tuple[str, int]]:
     """With gigatoken in place of ffbpe's own counter, a training takes about a tenth less time."""
     counts: dict[bytes, int] = {}
-    for batch in batched(texts, lambda text: len(text) + 64, scale=2):
+    for batch in batched(texts, lambda text: len(text) + 64, 32 << 20):
         with _quiet():
             found = pretokenized_counts(_BETWEEN_TEXTS.join(batch), _BETWEEN_TEXTS)
         for word, count in found:

@@ -42,8 +42,8 @@ class Layout(NamedTuple):
 
 def read(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool) -> Iterator[Batch]:
     csv.field_size_limit((1 << 31) - 1)
-    blocks = (io.BytesIO(chunk) for chunk, _, _ in chunks(stream, after_last_line, reading))
-    lines = map(bytes.decode, itertools.chain.from_iterable(blocks), itertools.repeat("latin-1"))
+    blocks = (io.BytesIO(chunk.data) for chunk in chunks(stream, after_last_line, reading))
+    lines = itertools.chain.from_iterable(io.TextIOWrapper(block, "latin-1", newline="\n") for block in blocks)
     sample = _sample(lines)
     layout = _find_layout(sample, is_tsv, reading)
     if layout is None:
@@ -102,18 +102,14 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
     source = iter(lines)
     again: deque[str] = deque()
     taken: list[str] = []
-
-    def feed() -> Iterator[str]:
-        while text := again.popleft() if again else next(source, ""):
-            taken.append(text)
-            yield text
-
     line = 1
     while True:
         quoting = csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE
         options = {"delimiter": dialect.delimiter, "quoting": quoting, "skipinitialspace": dialect.skips_spaces}
+        replayed = (again.popleft() for _ in range(len(again)))
+        noted = itertools.filterfalse(taken.append, itertools.chain(replayed, source))  # No Python call for each line.
         try:
-            for cells in csv.reader(feed(), strict=True, **options):  # type: ignore[arg-type]
+            for cells in csv.reader(noted, strict=True, **options):  # type: ignore[arg-type]
                 if len(taken) > 1 and dialect.delimiter == "\t" and _are_whole_rows(taken, cells):
                     yield from enumerate((text.removesuffix("\n").split("\t") for text in taken), line)
                 else:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tok_assets.config import Field
 from tok_assets.corpus.archives import read_whole
@@ -21,6 +22,7 @@ from tok_assets.corpus.streams import (
     first_bad_byte,
     not_in_encoding,
 )
+from tok_assets.pool import batched
 
 _ANY = msgspec.json.Decoder()
 # Python's json.dumps writes these, though JSON has no such numbers.
@@ -52,7 +54,7 @@ def looks_like_records(head: bytes) -> bool:
 
 def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     decoder = _field_decoder(reading.settings.fields)
-    for chunk, line, n_line_ends in chunks(stream, after_last_line, reading):
+    for chunk, line, n_line_ends, _ in chunks(stream, after_last_line, reading):
         n_lines = (n_line_ends or count_lines(chunk)) + (not chunk.endswith(b"\n"))
         try:
             records = decoder.decode_lines(chunk) if decoder else []
@@ -74,20 +76,16 @@ def read_array(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
         place = re.search(r"\(byte (\d+)\)", str(error))
         line = data.count(b"\n", 0, int(place[1]) if place else len(data)) + 1
         raise reading.refusal(*_broken(error), line) from None
-    batch: list[tuple[int, bytes]] = []
-    at = batch_start = 0
-    line = 1
-    for record in records if isinstance(records, list) else [records]:
-        raw = bytes(record)
-        start = max(data.find(raw[:16], at), at)
-        line += data.count(b"\n", at, start)
-        batch.append((line, raw))
-        line += raw.count(b"\n") if b"\n" in raw else 0
-        at = start + len(raw)
-        if at - batch_start > BLOCK_BYTES:
-            yield _read_each(batch, reading)
-            batch, batch_start = [], at
-    yield _read_each(batch, reading)
+    at = counted = 0
+    line, view = 1, np.frombuffer(data, np.uint8)
+    for batch in batched(records if isinstance(records, list) else [records], len, BLOCK_BYTES):
+        starts = []
+        for record in batch:
+            starts.append(max(data.find(memoryview(record)[:16], at), at))
+            at = starts[-1] + len(record)
+        line_ends = counted + np.flatnonzero(view[counted : starts[-1]] == ord("\n"))
+        yield _read_each(zip((line + np.searchsorted(line_ends, starts)).tolist(), batch, strict=True), reading)
+        line, counted = line + len(line_ends), starts[-1]
 
 
 @functools.cache
@@ -100,7 +98,7 @@ def _field_decoder(fields: tuple[Field, ...]) -> msgspec.json.Decoder[Any] | Non
     )
 
 
-def _read_each(records: Iterable[tuple[int, bytes]], reading: Reading) -> Batch:
+def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Reading) -> Batch:
     texts, lines = [], []
     fields = reading.settings.fields
     decoder = _field_decoder(fields)
@@ -111,17 +109,19 @@ def _read_each(records: Iterable[tuple[int, bytes]], reading: Reading) -> Batch:
         except _BadRecord as error:
             reading.reject_record(line, *error.args)
         except (ValueError, RecursionError) as error:
-            reading.reject_record(line, *(_broken(error) if first_bad_byte(raw) is None else not_in_encoding(reading)))
+            reading.reject_record(
+                line, *(_broken(error) if first_bad_byte(bytes(raw)) is None else not_in_encoding(reading))
+            )
     return texts, lines
 
 
-def _document(raw: bytes, fields: tuple[Field, ...], decoder: msgspec.json.Decoder[Any] | None) -> bytes:
+def _document(raw: bytes | msgspec.Raw, fields: tuple[Field, ...], decoder: msgspec.json.Decoder[Any] | None) -> bytes:
     if decoder:  # It skips other fields unchecked, so it decides here too: a record's fate is not its neighbours'.
         try:
             return (decoder.decode(raw).text or "").encode()
         except ValueError:
             pass
-    record = _decode(raw, _ANY)
+    record = _decode(bytes(raw), _ANY)
     values = [record] if record is None or isinstance(record, str) else [_text(record, name) for name in fields]
     return join_fields([(value or "").encode() for value in values])
 

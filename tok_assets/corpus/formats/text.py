@@ -3,11 +3,23 @@
 import functools
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from tok_assets.config import END_OF_TEXT, ReadSettings
 from tok_assets.corpus.problems import Reading
-from tok_assets.corpus.streams import Batch, after_last_line, chunks, first_bad_byte, only_utf8
+from tok_assets.corpus.streams import (
+    MAX_DOCUMENT_BYTES,
+    Batch,
+    FindPlace,
+    Piece,
+    after_last_line,
+    chunks,
+    count_lines,
+    first_bad_byte,
+    only_utf8,
+    too_large,
+)
 
 _BLANK_LINE = re.compile(rb"\n[ \t]*\r?\n")
 _BETWEEN_PARAGRAPHS = re.compile(rb"(\n(?:[ \t]*+\n)++)")
@@ -19,30 +31,66 @@ def marker_for(extension: str, settings: ReadSettings) -> bytes:
     return (default if settings.marker is None else settings.marker).encode()
 
 
-def border_finder(split: str, marker: bytes) -> Callable[[bytes], int]:
+def border_finder(split: str, marker: bytes) -> FindPlace:
     """Finds a place in a block at which the text can be divided without changing its documents."""
     if split == "line":
         return after_last_line
     return functools.partial(_before_marker if split == "file" else _after_paragraph, marker)
 
 
-def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator[Batch]:
+def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator[Batch | Piece]:
     split = reading.settings.split
     if split == "line" and reading.settings.header and reading.at_start:
         header = 1
         reading.pass_over(reading.file, "header", line=1)
     else:
         header = 0
-    for chunk, line, _ in chunks(stream, border_finder(split, marker), reading):
+    find_pause = functools.partial(_inside_document, marker) if split == "file" else None
+    long: _LongDocument | None = None
+    for chunk, line, _, goes_on in chunks(stream, border_finder(split, marker), reading, find_pause):
         if line == header:
             chunk, line = chunk.partition(b"\n")[2], line + 1
-        if marker and marker in chunk:
-            batch = _split_at_markers(chunk, line, marker, reading)
+        if _has(chunk, marker):
+            texts, lines = _split_at_markers(chunk, line, marker, reading)
         elif chunk or (line == 1 and not reading.is_slice):  # An empty file counts as an empty document.
-            batch = _SPLITTERS[split](chunk, line)
+            texts, lines = _SPLITTERS[split](chunk, line)
         else:
             continue
-        yield batch if first_bad_byte(chunk) is None else only_utf8(*batch, reading, by_line=True)
+        if long:
+            is_last = len(texts) > 1 or not goes_on
+            yield from long.piece(texts.pop(0), lines.pop(0), is_last=is_last)
+            if not is_last:
+                continue
+        long, opening = (_LongDocument(reading, lines.pop()), texts.pop()) if goes_on else (None, b"")
+        yield (texts, lines) if first_bad_byte(chunk) is None else only_utf8(texts, lines, reading, by_line=True)
+        if long:
+            yield from long.piece(opening, long.line, is_last=False)
+
+
+@dataclass
+class _LongDocument:
+    reading: Reading
+    line: int
+    n_bytes: int = 0
+    is_sound: bool = True
+
+    def piece(self, text: bytes, line: int, *, is_last: bool) -> Iterator[Piece]:
+        """Nothing, from the first bytes on that are not UTF-8."""
+        self.n_bytes += len(text)
+        if self.n_bytes > MAX_DOCUMENT_BYTES:
+            raise too_large(self.reading, self.line)
+        self.is_sound = self.is_sound and bool(only_utf8([text], [line], self.reading, by_line=True)[0])
+        if self.is_sound:
+            yield Piece(text, self.line, is_first=self.n_bytes == len(text), is_last=is_last)
+
+
+def is_one_document(data: bytes, settings: ReadSettings, marker: bytes) -> bool:
+    """Whether `read` would give these bytes as they stand. For a small file, asking takes a tenth of the time."""
+    return settings.split == "file" and b"\r" not in data and not _has(data, marker) and first_bad_byte(data) is None
+
+
+def _has(data: bytes, marker: bytes) -> bool:
+    return bool(marker) and marker[0] in data and marker in data  # One byte is found twenty times as fast.
 
 
 def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) -> Batch:
@@ -58,7 +106,7 @@ def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) 
             batch = split(stretch, line)
             texts += batch[0]
             lines += batch[1]
-        line += stretch.count(b"\n") + marker_lines
+        line += count_lines(stretch) + marker_lines
     return texts, lines
 
 
@@ -89,11 +137,19 @@ _SPLITTERS = {"file": _whole, "line": _lines, "paragraph": _paragraphs}
 
 
 def _before_marker(marker: bytes, block: bytes) -> int:
-    at = block.rfind(marker) if marker else -1
+    at = block.rfind(marker) if _has(block, marker) else -1
     # In `=====`, reading from the left finds the marker `===` at another place than `rfind` does.
     while at >= len(marker) and (earlier := block.find(marker, at - len(marker) + 1, at + len(marker) - 1)) >= 0:
         at = earlier
     return at if at >= len(marker) else 0
+
+
+def _inside_document(marker: bytes, block: bytes) -> int:
+    """A place between two characters, with text on each side that no marker can take."""
+    at = len(block) - len(marker) - 1
+    while at > 0 and 0x80 <= block[at] < 0xC0:
+        at -= 1
+    return at if at > len(marker) + 1 and not _has(block, marker) else 0
 
 
 def _after_paragraph(marker: bytes, block: bytes) -> int:

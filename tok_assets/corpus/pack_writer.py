@@ -1,0 +1,181 @@
+"""Hashes documents, cuts them into spans, and writes them to a pack. `packs.py` has the layout."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from tok_assets.arrays.layout import Int64s
+from tok_assets.corpus import packs
+from tok_assets.corpus.packs import INDEX, Index, Pack, Span
+from tok_assets.corpus.streams import Piece
+from tok_assets.documents import BORDER, Texts
+from tok_assets.errors import printable
+from tok_assets.files import write_at
+
+_FLUSH_BYTES = 1 << 19
+_SPACES = [space.encode() for space in map(chr, range(0x3001)) if space.isspace()]  # There is none above U+3000.
+_BLANK = re.compile(rb"(?:[\t-\r\x1c- ]++|%b)*+" % b"|".join(space for space in _SPACES if len(space) > 1))
+_STARTS_SPACE, _ENDS_SPACE = (np.isin(np.arange(256), [space[at] for space in _SPACES]) for at in (0, -1))
+
+
+class _LongDocument(NamedTuple):
+    hash: xxhash.xxh3_64
+    second_hash: xxhash.xxh32
+    is_blank: bool = True
+
+
+class PackWriter:
+    """Spans end at documents chosen by their hashes, so the same text gets the same borders wherever it stands."""
+
+    def __init__(self, fd: int, name: str, tally: Counter[str], *, dedup: bool) -> None:
+        self._fd, self._name, self._tally, self._dedup = fd, name, tally, dedup
+        self._spans: list[Span] = []
+        self._size_classes: Counter[int] = Counter()
+        self._names: list[str] = []
+        self._texts: list[bytes] = []
+        self._lines: list[int] = []
+        self._counts: list[int] = []  # How many of the texts each of the last names has.
+        self._n_waiting_bytes = 0
+        self._long: _LongDocument | None = None
+        self._index: list[Index]
+        self._start_span(0)
+
+    def add(self, texts: list[bytes], lines: Sequence[int], file_name: str) -> None:
+        n_bytes = sum(map(len, texts))
+        if n_bytes > packs.max_part_bytes() and max(map(len, texts)) > packs.max_part_bytes():
+            return self._add_one_by_one(texts, lines, file_name)
+        self._names.append(file_name)
+        self._counts.append(len(texts))
+        self._texts += texts
+        self._lines += lines
+        self._n_waiting_bytes += n_bytes + 64
+        if self._n_waiting_bytes > _FLUSH_BYTES:
+            self._flush()
+        return None
+
+    def add_piece(self, piece: Piece, file_name: str) -> None:
+        """A long document is a span of its own. If its last piece never comes, what follows overwrites it."""
+        if piece.is_first:
+            self._flush()
+            self._end_span(ends_part=False)
+            self._long = _LongDocument(xxhash.xxh3_64(), xxhash.xxh32())
+            self._write(BORDER)
+        assert self._long is not None
+        self._write(piece.text)
+        self._long.hash.update(piece.text)
+        if self._dedup:
+            self._long.second_hash.update(piece.text)
+        long = self._long = self._long._replace(is_blank=self._long.is_blank and bool(_BLANK.fullmatch(piece.text)))
+        if piece.is_last and long.is_blank:
+            self._tally["empty"] += 1
+        elif piece.is_last:
+            size, second_hash = self._text_bytes - len(BORDER), long.second_hash.intdigest() * self._dedup
+            self._names.append(file_name)
+            self._index = [
+                np.array([(long.hash.intdigest(), piece.line, size, len(self._names) - 1, second_hash)], INDEX)
+            ]
+            self._end_span(ends_part=True)
+
+    def finish(self, n_lines: int = 0, first_members: dict[str, str] | None = None) -> Pack:
+        self._flush()
+        self._end_span(ends_part=False)
+        members = {printable(archive): printable(member) for archive, member in (first_members or {}).items()}
+        pack = Pack(self._name, self._spans, n_lines, dict(self._tally), dict(self._size_classes), members)
+        self._write(packs.summary_of(pack))
+        os.ftruncate(self._fd, self._offset + self._text_bytes)
+        return pack
+
+    def _add_one_by_one(self, texts: list[bytes], lines: Sequence[int], file_name: str) -> None:
+        for text, line in zip(texts, lines, strict=True):
+            if len(text) > packs.max_part_bytes():
+                self.add_piece(Piece(text, line, is_first=True, is_last=True), file_name)
+            else:
+                self.add([text], [line], file_name)
+
+    def _flush(self) -> None:
+        if self._long:
+            self._long = None
+            self._start_span(self._offset)
+        texts, index = self._texts, np.zeros(len(self._texts), INDEX)
+        index["line"] = self._lines
+        index["file"] = np.repeat(np.arange(len(self._names) - len(self._counts), len(self._names)), self._counts)
+        self._texts, self._lines, self._counts, self._n_waiting_bytes = [], [], [], 0
+        joined = Texts.of(texts)
+        if blank := _blank_among(texts, joined):
+            self._tally["empty"] += len(blank)
+            texts, index = [text for at, text in enumerate(texts) if at not in blank], np.delete(index, [*blank])
+            joined = Texts.of(texts)
+        index["size"] = joined.sizes
+        index["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+        if self._dedup:  # Among a billion documents, 64 bits alone would drop an innocent one in every 30 builds.
+            index["second_hash"] = np.fromiter(map(xxhash.xxh32_intdigest, texts), np.uint32, len(texts))
+        self._cut(memoryview(joined.data), index, joined.sizes + len(BORDER))
+
+    def _cut(self, data: memoryview, index: Index, sizes: Int64s) -> None:
+        ends = np.cumsum(sizes)
+        # Each byte has the same chance to end a part.
+        chosen = np.flatnonzero(index["hash"] % np.uint64(packs.PART_BYTES) < sizes.astype(np.uint64))
+        start = 0
+        while start < len(index):
+            first_byte = ends[start] - sizes[start]
+            before = first_byte - self._text_bytes
+            least = packs.PART_BYTES // 32 if self._spans else 0  # The first may go on with an earlier task's part.
+            earliest = max(int(np.searchsorted(ends, before + least)), start)
+            by_hash = next(iter(chosen[np.searchsorted(chosen, earliest) :]), len(index))
+            by_size = int(np.searchsorted(ends, before + packs.max_part_bytes(), side="right"))
+            stop = min(by_hash + 1, max(by_size, start + (not self._index)))
+            if stop > start:
+                self._write(data[first_byte : ends[stop - 1]])
+                self._index.append(index[start:stop])
+            if stop < len(index) or by_hash < stop:
+                self._end_span(ends_part=True)
+            start = stop
+
+    def _write(self, data: bytes | memoryview) -> None:
+        write_at(self._fd, data, self._offset + self._text_bytes)
+        self._text_bytes += len(data)
+        self._checksum.update(data)
+
+    def _start_span(self, offset: int) -> None:
+        self._offset: int = offset
+        self._text_bytes: int = 0
+        self._checksum = xxhash.xxh3_64()
+        self._index = []
+
+    def _end_span(self, *, ends_part: bool) -> None:
+        if not self._index:
+            return
+        index = np.frombuffer(bytearray().join(rows.data for rows in self._index), INDEX)
+        first, last = int(index["file"][0]), int(index["file"][-1])
+        index["file"] -= first
+        stored = index.data.tobytes() + os.fsencode("\0".join(self._names[first : last + 1]))
+        write_at(self._fd, stored, self._offset + self._text_bytes)
+        self._spans.append(
+            Span(
+                self._name,
+                self._offset,
+                self._text_bytes,
+                self._checksum.intdigest(),
+                len(stored),
+                xxhash.xxh3_64_intdigest(stored),
+                len(index),
+                packs.digest_of(index),
+                ends_part,
+            )
+        )
+        n_by_class = np.bincount(np.frexp(index["size"])[1]).tolist()
+        self._size_classes.update({size_class: count for size_class, count in enumerate(n_by_class) if count})
+        self._names[:last] = [""] * last  # An archive can have millions.
+        self._start_span(self._offset + self._text_bytes + len(stored))
+
+
+def _blank_among(texts: list[bytes], joined: Texts) -> set[int]:
+    """The numbers of the texts that are empty or white space. Their first and last bytes rule out nearly all."""
+    data, ends = np.frombuffer(joined.data, np.uint8), np.cumsum(joined.sizes + len(BORDER))
+    may_be_blank = _STARTS_SPACE[data.take(ends - joined.sizes, mode="clip")] & _ENDS_SPACE[data[ends - 1]]
+    return {at for at in np.flatnonzero(may_be_blank | (joined.sizes == 0)).tolist() if _BLANK.fullmatch(texts[at])}
