@@ -2,9 +2,10 @@
 
 import os
 import pty
+import shutil
 import subprocess
 
-from support import BIN, MARK, REPOSITORY, jsonl
+from support import BIN, BYTES, MARK, REPOSITORY, jsonl
 
 
 def test_build_shows_progress_and_a_summary_and_nothing_else(project):
@@ -65,6 +66,27 @@ def test_export_takes_corpora_after_its_options(project):
     project.command("export", "text", "--out", "out", "b")
     assert (project.root / "out/train.txt").read_text().strip() == f"two{MARK}"
     assert "Did you mean `a`" in project.command("export", "text", "aa", "--out", "out", code=1).said
+
+
+def exported(folder):
+    """The documents of each file of a text export."""
+    return {path.stem: path.read_text().split(f"{MARK}\n")[:-1] for path in folder.glob("*.txt")}
+
+
+def test_a_removed_corpus_stays_in_the_exports_until_a_build(project):
+    project.configure(f'{BYTES}[export]\nformats = ["text"]\n').write({"a.txt": "one", "gone/1.txt": "two"})
+    project.write({"w/train.txt": "three", "w/valid.txt": "four"}).command("build")
+    shutil.rmtree(project.corpora / "gone")
+    (project.corpora / "w/valid.txt").unlink()
+    project.write({"a.txt": "edited"}).command("refresh")
+    assert exported(project.out / "exports/text") == {"train": ["edited", "two", "three"], "val": ["four"]}
+    assert "Everything is up to date" in project.command("refresh").said
+
+    assert "`gone` is left out" in project.command("export", "text", "--out", "out").said
+    assert exported(project.root / "out") == {"train": ["edited", "three"]}
+    project.command("build")
+    project.write({"a.txt": "again"}).command("refresh")
+    assert exported(project.out / "exports/text") == {"train": ["again", "three"]}
 
 
 def test_the_readmes_first_screen_is_true(project, monkeypatch):

@@ -1,6 +1,7 @@
 """The whole graph without Dagster, as the command runs it while Dagster starts, and the export stage."""
 
 import dataclasses
+from collections.abc import Iterable
 
 from tok_assets import fits, stages
 from tok_assets.arrays.file import ArrayFile
@@ -39,11 +40,25 @@ def refresh(run: Run, names: list[str]) -> dict[str, UserError]:
 
 def export_inputs(run: Run) -> list[ArrayFile]:
     """A build exports today's text of every corpus. A refresh takes the others as they stand: one may be mid-copy."""
+    if run.keeps_ids:
+        return kept_export_inputs(run)
     asset = exported_asset(run.settings)
-    if not run.keeps_ids:
-        rank_map = fits.kept_rank_map(run) if asset == "adaptive" else None
-        stages.catch_up(run, run.sources, fits.kept_tokenizer(run), rank_map)
-    return [file for name in run.sources if (file := run.store.arrays(asset, name))]
+    rank_map = fits.kept_rank_map(run) if asset == "adaptive" else None
+    stages.catch_up(run, run.sources, fits.kept_tokenizer(run), rank_map)
+    return _stored_inputs(run, run.sources)
+
+
+def kept_export_inputs(run: Run) -> list[ArrayFile]:
+    """A corpus whose source is gone stays in the exports, as its arrays stay, until a build or `clean`."""
+    from tok_assets.training.exports.folder import read_manifest
+
+    manifests = (read_manifest(run.store.export_folder(format)) for format in run.settings.export.formats)
+    return _stored_inputs(run, {*run.sources, *(name for manifest in manifests for name in manifest.corpora)})
+
+
+def _stored_inputs(run: Run, names: Iterable[str]) -> list[ArrayFile]:
+    asset = exported_asset(run.settings)
+    return [file for name in sorted(names) if (file := run.store.arrays(asset, name))]
 
 
 def exported_asset(settings: Settings) -> str:
@@ -63,7 +78,8 @@ def save_export(run: Run, format: str, files: list[ArrayFile]) -> None:
     def work() -> None:
         if run.store.export_fingerprint(format) != version:
             run.store.record_export(format, None)
-            export(format, [file.path for file in files], run.store.export_folder(format), run.settings.export)
+            paths = [file.path for file in files]
+            export(format, paths, run.store.export_folder(format), run.settings.export, add_held_out=False)
             run.store.record_export(format, version)
             run.outcomes[f"export_{format}", None] = Outcome(0.0, 0.0)
 

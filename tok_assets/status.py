@@ -52,8 +52,7 @@ def status_of(run: Run) -> Status:
     if settings.adaptive.enabled:
         shared["rank_map"] = _rank_map_reason(run, fit, rank_map, corpora)
     if settings.export.formats:
-        asset = pipeline.exported_asset(settings)
-        files = [file for name in run.sources if (file := store.arrays(asset, name))]
+        asset, files = pipeline.exported_asset(settings), pipeline.kept_export_inputs(run)
         inherited = f"`{asset}` is stale" if any(reasons[asset] for reasons in corpora.values()) else None
         for format in settings.export.formats:
             is_current = store.export_fingerprint(format) == pipeline.export_fingerprint(format, files, settings.export)

@@ -224,5 +224,5 @@ def require_one_vocabulary(files: Sequence[TokenFile]) -> None:
             raise UserError(
                 f"{files[0].path} and {file.path} have different vocabularies, so an id means one thing in the first "
                 "and another in the second. Take all files from tokens/ or all from adaptive/ of one build; "
-                "if they are, run `tok-assets build`."
+                "if they are, run `tok-assets build`, or `tok-assets clean` if the source of one is gone."
             )

@@ -6,10 +6,10 @@ import io
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tok_assets.errors import UserError
 from tok_assets.files import atomic, descriptor, publish, release_cache, write_at
@@ -19,6 +19,11 @@ STAGING = ".tok-assets-export.partial"
 MARK_BYTES = 1 << 16
 FLUSH_BYTES = 8 << 20
 KEPT_FLUSHES = 4
+
+
+class Manifest(NamedTuple):
+    corpora: list[str]
+    marks: dict[str, list[str]]  # By file: the versions of it that are ours.
 
 
 class Output(io.RawIOBase):
@@ -47,10 +52,10 @@ class Output(io.RawIOBase):
 
 
 class ExportFolder:
-    def __init__(self, path: Path) -> None:
-        self._path, self._staging = path, path / STAGING
+    def __init__(self, path: Path, corpora: Sequence[str]) -> None:
+        self._path, self._staging, self._corpora = path, path / STAGING, corpora
         self._names: list[str] = []
-        self._marks = _read_manifest(path / MANIFEST)
+        self._marks = read_manifest(path).marks
 
     @contextmanager
     def create(self, name: str) -> Iterator[Output]:
@@ -88,11 +93,11 @@ class ExportFolder:
 
     def _write_manifest(self, marks: dict[str, list[str]]) -> None:
         with atomic(self._path / MANIFEST) as temporary:
-            temporary.write_text(json.dumps(marks, indent=1))
+            temporary.write_text(json.dumps({"corpora": self._corpora, "files": marks}, indent=1))
 
 
 @contextmanager
-def export_folder(path: Path) -> Iterator[ExportFolder]:
+def export_folder(path: Path, corpora: Sequence[str] = ()) -> Iterator[ExportFolder]:
     """Replace the export in `path` by the files created in the block, or on failure leave it as it is."""
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -105,7 +110,7 @@ def export_folder(path: Path) -> Iterator[ExportFolder]:
                 pass  # NFS cannot lock a folder.
             shutil.rmtree(path / STAGING, ignore_errors=True)  # What a killed export left.
             try:
-                folder = ExportFolder(path)
+                folder = ExportFolder(path, corpora)
                 yield folder
                 folder.commit()
             finally:
@@ -114,13 +119,14 @@ def export_folder(path: Path) -> Iterator[ExportFolder]:
         raise UserError(f"Cannot export to {path}: {error}. Choose a folder that is writable and has room.") from error
 
 
-def _read_manifest(path: Path) -> dict[str, list[str]]:
+def read_manifest(folder: Path) -> Manifest:
     """Without a manifest that we could have written, no file counts as ours."""
     try:
-        marks = {name: list(marks) for name, marks in json.loads(path.read_bytes()).items()}
-    except (FileNotFoundError, ValueError, AttributeError, TypeError):
-        return {}
-    return {name: marks[name] for name in marks if not name.startswith("/") and ".." not in name}
+        written = json.loads((folder / MANIFEST).read_bytes())
+        inside = (name for name in written["files"] if not name.startswith("/") and ".." not in name)
+        return Manifest(list(written["corpora"]), {name: list(written["files"][name]) for name in inside})
+    except (FileNotFoundError, ValueError, LookupError, AttributeError, TypeError):
+        return Manifest([], {})
 
 
 def _mark(path: Path) -> str:

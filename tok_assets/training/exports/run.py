@@ -14,8 +14,6 @@ from tok_assets.training.exports.selection import Selection
 from tok_assets.training.reader import VALIDATION_SHARE, Documents, TokenFile, require_one_vocabulary
 from tok_assets.training.split import held_out_siblings, split_off
 
-__all__ = ["Written", "export"]
-
 
 @dataclass(frozen=True)
 class Format:
@@ -36,12 +34,17 @@ FORMAT_BY_NAME = {
 }
 
 
-def export(format: str, paths: Sequence[Path], out: Path, options: ExportOptions) -> list[Written]:
-    """Write the corpora in `paths`, and their own held-out corpora, to `out` in place of any earlier export."""
+def export(
+    format: str, paths: Sequence[Path], out: Path, options: ExportOptions, *, add_held_out: bool = True
+) -> list[Written]:
+    """Write the corpora in `paths` to `out`, in place of any earlier export.
+
+    `add_held_out` also takes their held-out corpora, from the files that lie beside them.
+    """
     if format not in FORMATS:
         raise UserError(f"There is no export format {format!r}. Choose one of {', '.join(FORMATS)}.")
     target = FORMAT_BY_NAME[format]
-    files = _open_with_held_out(paths)
+    files = _open(paths, add_held_out)
     if target.uint16_only and files[0].tokens.itemsize > 2:
         raise UserError(
             f"{format} holds ids below 65,536, and this vocabulary has {files[0].vocab_size:,}. "
@@ -57,15 +60,15 @@ def export(format: str, paths: Sequence[Path], out: Path, options: ExportOptions
         for name, parts in _splits(files, target, options).items()
         if any(map(len, parts))
     ]
-    with export_folder(Path(out)) as folder:
+    with export_folder(Path(out), [file.path.stem for file in files]) as folder:
         if shuffle and not options.max_tokens:
             warm_cache([file.mapped.fileno() for file in files])
         return [written for selection in selections for written in target.write(Job(selection, folder, options))]
 
 
-def _open_with_held_out(paths: Sequence[Path]) -> list[TokenFile]:
+def _open(paths: Sequence[Path], add_held_out: bool) -> list[TokenFile]:
     chosen = [TokenFile(path) for path in paths]
-    siblings = held_out_siblings([file for file in chosen if file.split == "train"])
+    siblings = held_out_siblings([file for file in chosen if file.split == "train"]) if add_held_out else []
     files = list({file.path.resolve(): file for file in chosen + siblings if len(file)}.values())
     if not files:
         raise UserError("There are no documents to export. Add text to a corpus and run `tok-assets build`.")
