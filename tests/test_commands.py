@@ -5,7 +5,11 @@ import pty
 import shutil
 import subprocess
 
+import pytest
 from support import BIN, BYTES, MARK, REPOSITORY, jsonl
+
+from tok_assets import pipeline
+from tok_assets.tokenizer import load
 
 
 def test_build_shows_progress_and_a_summary_and_nothing_else(project):
@@ -87,6 +91,26 @@ def test_a_removed_corpus_stays_in_the_exports_until_a_build(project):
     project.command("build")
     project.write({"a.txt": "again"}).command("refresh")
     assert exported(project.out / "exports/text") == {"train": ["again", "three"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        ("", "openai-community/gpt2"),
+        ('[tokenizer]\nload = "some/model"\n', "some/model"),
+        ('[export]\ntokenizer_name = "mine"\n', "mine"),
+        ('[export]\nids = "adaptive"\n', "tokenizer.json"),
+        (BYTES, "tokenizer.json"),
+    ],
+)
+def test_datatrove_names_a_tokenizer_from_the_hub(project, monkeypatch, settings, name):
+    monkeypatch.setattr(load, "_download", lambda *_: project.root / "bytes.json")
+    project.configure(settings).write({"a.txt": "one"}).build()
+    with project.open_run() as run:
+        pipeline.save_export(run, "datatrove", pipeline.export_inputs(run))
+    project.command("export", "datatrove", "--out", "out")
+    for folder in project.out / "exports/datatrove", project.root / "out":
+        assert (folder / "train/train.ds.metadata").read_text().startswith(f"{name}|2\n")
 
 
 def test_the_readmes_first_screen_is_true(project, monkeypatch):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tok_assets import fits, stages
 from tok_assets.arrays.file import ArrayFile
-from tok_assets.config import ExportSettings, Settings
+from tok_assets.config import DEFAULT_TOKENIZER, ExportSettings, Settings
 from tok_assets.errors import UserError
 from tok_assets.fingerprints import fingerprint
 from tok_assets.run import Outcome, Run
@@ -65,6 +65,16 @@ def exported_asset(settings: Settings) -> str:
     return "adaptive" if settings.export.ids == "adaptive" else "tokens"
 
 
+def export_options(run: Run) -> ExportSettings:
+    """With the hub's name for the tokenizer, where a trainer that loads it by that name gets these very ids."""
+    settings, options = run.settings, run.settings.export
+    name = settings.tokenizer.load or DEFAULT_TOKENIZER
+    if options.tokenizer_name or options.ids == "adaptive" or settings.tokenizer.train:
+        return options
+    is_from_hub = not settings.resolve(name).exists() and not fits.tokenizer_fault(settings, run.store.fit())
+    return dataclasses.replace(options, tokenizer_name=name) if is_from_hub else options
+
+
 def export_fingerprint(format: str, files: list[ArrayFile], settings: ExportSettings) -> str:
     inputs = [(file.path.name, file.fingerprint) for file in files]
     return fingerprint(format, inputs, dataclasses.replace(settings, formats=()))
@@ -79,7 +89,7 @@ def save_export(run: Run, format: str, files: list[ArrayFile]) -> None:
         if run.store.export_fingerprint(format) != version:
             run.store.record_export(format, None)
             paths = [file.path for file in files]
-            export(format, paths, run.store.export_folder(format), run.settings.export, add_held_out=False)
+            export(format, paths, run.store.export_folder(format), export_options(run), add_held_out=False)
             run.store.record_export(format, version)
             run.outcomes[f"export_{format}", None] = Outcome(0.0, 0.0)
 

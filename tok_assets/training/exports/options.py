@@ -34,7 +34,7 @@ class ExportOptions:
         default=False, metadata={"help": "text: accept what a tokenizer that changes text, such as BERT's, decodes."}
     )
     tokenizer_name: str = field(
-        default="tokenizer.json", metadata={"help": "datatrove: the tokenizer's name in the metadata files."}
+        default="", metadata={"help": "datatrove: the name in the metadata. Default: the hub name, or tokenizer.json."}
     )
 
     def __post_init__(self) -> None:
@@ -48,7 +48,7 @@ class ExportOptions:
         self._require("max_tokens", self.max_tokens >= 0, "a number of tokens, or 0 for all")
         self._require("max_seq_len", self.max_seq_len >= 1, "at least 1")
         self._require("marker", self.marker.splitlines() == [self.marker], "one line of text")
-        one_line = self.tokenizer_name.splitlines() == [self.tokenizer_name]
+        one_line = self.tokenizer_name.splitlines() in ([], [self.tokenizer_name])
         self._require("tokenizer_name", one_line and "|" not in self.tokenizer_name, "one line without a |")
 
     def _require(self, name: str, holds: bool, expected: str) -> None:

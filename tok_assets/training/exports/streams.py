@@ -49,13 +49,13 @@ def write_datatrove(job: Job) -> Iterator[Written]:
     `.ds.metadata`: "tokenizer|bytes per id", the number of tokens, and that number for people.
     Each split has its own folder, because datatrove reads every file in the one that it is given.
     """
-    file = job.selection.file
+    file, tokenizer_name = job.selection.file, job.options.tokenizer_name or "tokenizer.json"
     for stem, blocks in job.shards():
         name = f"{job.selection.name}/{stem}.ds"
         with job.folder.create(name) as data, job.folder.create(f"{name}.index") as index:
             written = _write_separator_after(data, _indexed(blocks, index, _datatrove_ends), file.separator)
         with job.folder.create(f"{name}.metadata") as metadata:
-            lines = f"{job.options.tokenizer_name}|{file.tokens.itemsize}", written.n_tokens, _metric(written.n_tokens)
+            lines = f"{tokenizer_name}|{file.tokens.itemsize}", written.n_tokens, _metric(written.n_tokens)
             metadata.write("\n".join(map(str, lines)).encode())
         yield written
 
