@@ -1,12 +1,14 @@
 """The sensor and the schedule, tick by tick, with the runs that they ask for."""
 
+import os
 import subprocess
 import sys
 
 import dagster as dg
 import pytest
 from inspection import failed_checks
-from support import BYTES, TRAINED, jsonl, prose
+from processes import started, wait_for
+from support import BIN, BYTES, TRAINED, jsonl, prose
 
 from tok_assets import UserError, dagster_definitions
 from tok_assets.orchestration.abandoned import process_tag
@@ -111,6 +113,26 @@ def test_the_schedule_refreshes_what_is_stale(project):
     assert daemon.execute(request, "refresh")
     assert project.documents("b") == ["zzzz"]
     assert failed_checks(instance) == {"rank_map_has_not_drifted": "WARN"}
+
+
+def test_the_real_daemon_runs_the_schedule(project):
+    """Waits for the next full minute. The sensor's one tick asks for nothing."""
+    project.configure(f'{BYTES}[refresh]\ncron = "* * * * *"\ntimezone = "Asia/Kathmandu"\ninterval_seconds = 3600\n')
+    project.write({"a.txt": "one", "b.txt": "two"}).build()
+    project.write({"b.txt": "three", "new.txt": "four"})
+    daemon = [BIN / "dagster-daemon", "run", "-m", "tok_assets.definitions"]
+    environment = os.environ | {"DAGSTER_HOME": str(project.out / "dagster")}
+    with (
+        open_instance(project.open_run().settings) as instance,
+        started(daemon, project.root / "daemon.log", cwd=project.root, env=environment) as process,
+    ):
+        wait_for(lambda: sum(run.is_finished for run in instance.get_runs()) == 2, "two runs", pause=0.5)
+        runs = {
+            (run.tags["dagster/schedule_name"], run.tags["dagster/partition"], run.is_success)
+            for run in instance.get_runs()
+        }
+    assert runs == {("refresh_by_the_clock", name, True) for name in ("b", "new")}, process.said()
+    assert project.documents("b") + project.documents("new") == ["three", "four"]
 
 
 @pytest.mark.parametrize("keys", ['cron = "daily"', 'cron = "0 3 * * *"\ntimezone = "Paris"'])
