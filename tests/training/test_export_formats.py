@@ -11,7 +11,7 @@ from training_files import BOS, PAD, SEP, as_lists, corpora, numbered, quick, ru
 
 from tok_assets.errors import UserError
 from tok_assets.files import descriptor, release_cache
-from tok_assets.training.exports import run, selection
+from tok_assets.training.exports import run, scattered, selection
 from tok_assets.training.exports.options import FORMATS, ExportOptions
 from tok_assets.training.reader import TokenFile
 
@@ -178,6 +178,16 @@ def test_a_file_outside_the_page_cache_gives_the_same_export(tmp_path, export, m
         os.fsync(fd)
         release_cache(fd)
     assert texts(export("datatrove", TokenFile(path), max_tokens=9000)[0].path) == warm
+
+
+def test_every_span_of_a_cold_file_is_asked_for_ahead(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(scattered, "_is_cached", lambda *_: False)
+    monkeypatch.setattr(scattered, "prefetch", lambda _, *span: asked.append(span))
+    (tmp_path / "a").write_text("0123456789")
+    with descriptor(tmp_path / "a") as fd:
+        assert scattered.read_scattered([fd] * 3, [7, 5, 1], [2, 0, 3]) == b"78123"
+    assert asked == [(7, 2), (5, 0), (1, 3)]
 
 
 @settings(quick, max_examples=25)

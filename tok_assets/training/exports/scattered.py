@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from tok_assets.files import prefetch
+
 N_PROBES = 16
 
 
@@ -19,8 +21,7 @@ def read_scattered(fds: list[int], places: list[int], n_bytes: list[int]) -> byt
     """A disk serves many requests at once much sooner than one after another, so ask for all that it must fetch."""
     if len(fds) > 1 and not all(map(_is_cached, fds[:N_PROBES], places)):
         for fd, place, size in zip(fds, places, n_bytes, strict=True):
-            if size:  # 0 would mean the rest of the file.
-                os.posix_fadvise(fd, place, size, os.POSIX_FADV_WILLNEED)
+            prefetch(fd, place, size)
     return bytearray().join(map(os.pread, fds, n_bytes, places))
 
 
