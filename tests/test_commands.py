@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import json
 import os
 import pty
 import shutil
@@ -25,6 +26,17 @@ def test_build_shows_progress_and_a_summary_and_nothing_else(project):
         "b: 1 passed over, 1 markers taken as borders; see data/build/corpus/b.report.jsonl",
     ]
     assert {line.split(":")[0] for line in done.stderr.splitlines()} == {"Reading", "Encoding", "Counting", "Remapping"}
+
+
+def test_what_is_passed_over_in_the_corpora_folder_is_named(project):
+    partial = "Passed over in data/corpora: 1 (partial download): wiki.jsonl.part\n"
+    assert partial in project.write({"wiki.jsonl.part": "x"}).command("build", code=1).said
+    project.write({"train.txt": "a", "valid.txt": "b", "README.md": "c"})
+    for command in "inspect", "build", "refresh", "status":
+        said = project.command(command).stdout
+        assert partial in said and "1 (side file): README.md" in said
+    passed_over = json.loads(project.command("status", "--json").stdout)["passed_over"]
+    assert passed_over == {"README.md": "side file", "wiki.jsonl.part": "partial download"}
 
 
 def test_a_terminal_gets_bars(project):

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 from tok_assets.config import CorpusSettings, Settings, load_settings
 from tok_assets.corpus.listing import is_remote, split_glob
-from tok_assets.corpus.sources import corpus_name
+from tok_assets.corpus.problems import Problem
+from tok_assets.corpus.sources import corpora_folder_entries, corpus_name
 from tok_assets.errors import UserError, listing
 from tok_assets.run import Run
 from tok_assets.status import removed_corpora
@@ -55,6 +56,7 @@ def open_run(arguments: Namespace, *, keeps_ids: bool = False, needs_workers: bo
 def chosen_corpora(run: Run, names: list[str]) -> list[str]:
     """The named corpora, or all."""
     if not run.sources:
+        report_passed_over(run)
         folder = run.settings.resolve(run.settings.paths.corpora)
         raise UserError(
             f"There are no corpora in {folder}. Put a folder or file of text there, set [paths] corpora, "
@@ -84,12 +86,28 @@ def summarize(run: Run, names: list[str]) -> None:
     notes += [f"Exported as {format}: {short(store.export_folder(format))}" for format in run.settings.export.formats]
     for note in ["", *notes] if notes else []:
         say(note)
-    report_removed(run)
+    report_left_out(run)
 
 
-def report_removed(run: Run) -> None:
+def report_left_out(run: Run) -> None:
+    """What belongs to no corpus, and so is in no corpus's report."""
+    report_passed_over(run)
     if removed := removed_corpora(run):
         say(
             f"{counted(len(removed), 'source')} removed: {listing(removed)}. The outputs are kept, but the next "
             "`tok-assets build` leaves them out; `tok-assets clean` deletes them."
         )
+
+
+def report_passed_over(run: Run) -> None:
+    folder = short(run.settings.resolve(run.settings.paths.corpora))
+    for group in by_reason(corpora_folder_entries(run.settings)[1]):
+        say(f"Passed over in {folder}: {group}")
+
+
+def by_reason(passed_over: list[Problem]) -> list[str]:
+    """For each reason, the number of files and the first names."""
+    files: dict[str, list[str]] = {}
+    for problem in passed_over:
+        files.setdefault(problem.cause, []).append(problem.file)
+    return [f"{len(paths):,} ({reason}): {listing(paths, 3)}" for reason, paths in files.items()]

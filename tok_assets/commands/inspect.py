@@ -5,7 +5,7 @@ from collections import Counter
 
 from tok_assets import fits
 from tok_assets.arrays.layout import id_dtype
-from tok_assets.commands.common import chosen_corpora, named_source, open_run
+from tok_assets.commands.common import by_reason, chosen_corpora, named_source, open_run, report_passed_over
 from tok_assets.corpus import names
 from tok_assets.corpus.preview import Preview, preview
 from tok_assets.corpus.sources import Source, list_corpus
@@ -28,6 +28,8 @@ def run(arguments: Namespace) -> int:
         else:
             sources = [run.sources[name] for name in chosen_corpora(run, [arguments.path] if arguments.path else [])]
     tokenizer = _tokenizer(run)
+    if not arguments.path:
+        report_passed_over(run)
     passes = [_describe(run, source, tokenizer) for source in sources]
     return int(not all(passes))
 
@@ -57,12 +59,8 @@ def _describe(run: Run, source: Source, tokenizer: Tokenizer | None) -> bool:
     size = human_bytes(source.n_bytes)
     kinds = listing(f"{count:,} {kind}" for kind, count in formats.most_common())
     say(f"  reads        {counted(len(source.files), 'file')} in {short(source.root)}, {size}: {kinds}")
-    passed: dict[str, list[str]] = {}
-    for problem in source.left_out:
-        if not problem.fix:
-            passed.setdefault(problem.cause, []).append(problem.file)
-    for reason, files in passed.items():
-        say(f"  passed over  {len(files):,} ({reason}): {listing(files, 3)}")
+    for group in by_reason([problem for problem in source.left_out if not problem.fix]):
+        say(f"  passed over  {group}")
     seen = preview(source)
     for document in seen.first:
         say(f"  document     {document.file}:{document.line}  {document.text[:70]!r}{'…' * (len(document.text) > 70)}")

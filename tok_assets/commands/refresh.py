@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from tok_assets import fits, pipeline
 from tok_assets.commands import build
-from tok_assets.commands.common import chosen_corpora, open_run, report_removed, summarize
+from tok_assets.commands.common import chosen_corpora, open_run, report_left_out, summarize
 from tok_assets.errors import UserError
 from tok_assets.run import Run
 from tok_assets.status import status_of
@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int | None:
         summarize(run, refreshed)
     else:
         say("Nothing was refreshed." if failures else "Everything is up to date.")
-        report_removed(run)
+        report_left_out(run)
     for error in failures.values():
         warn(f"error: {error}")
     return int(bool(failures))

@@ -3,7 +3,8 @@
 import json
 from argparse import Namespace
 
-from tok_assets.commands.common import open_run, report_removed
+from tok_assets.commands.common import open_run, report_left_out
+from tok_assets.corpus.sources import corpora_folder_entries
 from tok_assets.status import Reasons, status_of
 from tok_assets.terminal import table
 
@@ -16,14 +17,16 @@ def run(arguments: Namespace) -> None:
             name: {"current": name not in status.stale, "split": run.sources[name].split, "assets": _as_json(reasons)}
             for name, reasons in status.corpora.items()
         }
-        print(json.dumps({"corpora": corpora, "shared": _as_json(status.shared), "removed": status.removed}, indent=2))
+        passed_over = {problem.file: problem.cause for problem in corpora_folder_entries(run.settings)[1]}
+        rest = {"shared": _as_json(status.shared), "removed": status.removed, "passed_over": passed_over}
+        print(json.dumps({"corpora": corpora, **rest}, indent=2))
         return
     rows = [[asset, "stale" if reason else "current", reason or ""] for asset, reason in status.shared.items()]
     for name, reasons in status.corpora.items():
         stale = [asset for asset, reason in reasons.items() if reason]
         rows.append([name, "stale", f"{', '.join(stale)}: {reasons[stale[0]]}"] if stale else [name, "current", ""])
     table(rows)
-    report_removed(run)
+    report_left_out(run)
 
 
 def _as_json(reasons: Reasons) -> dict[str, object]:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tok_assets.config import CorpusSettings, ReadSettings, Settings, read_settings_of
 from tok_assets.corpus import held_out, names
@@ -84,18 +85,22 @@ def corpus_name(file_name: str, *, is_folder: bool) -> str:
     return name[: -len(ending) - 1] if ending[:1].isalpha() and not held_out.is_split_word(ending) else name
 
 
-def _locate(settings: Settings) -> dict[str, str]:
-    folder = settings.resolve(settings.paths.corpora)
-    located: dict[str, str] = {}
-    entries = (
-        [entry for entry in sorted(folder.iterdir()) if not names.clutter_reason(entry.name)] if folder.is_dir() else []
-    )
-    entries = [entry for entry in entries if entry.resolve() != settings.build_folder.resolve()]
+def corpora_folder_entries(settings: Settings) -> tuple[list[Path], list[Problem]]:
+    """What stands directly in [paths] corpora: the corpora, and the rest, each with its reason."""
+    folder, build_folder = settings.resolve(settings.paths.corpora), settings.build_folder.resolve()
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    reasons = {entry: names.clutter_reason(entry.name) for entry in entries if entry.resolve() != build_folder}
+    kept = [entry for entry, reason in reasons.items() if not reason]
     # A dataset downloaded straight into the folder brings its side files along.
-    has_splits = len({split for entry in entries for split in held_out.splits_named_in(entry.name)}) > 1
-    for entry in entries:
-        if has_splits and entry.is_file() and names.is_side_file(entry.name):
-            continue
+    if len({split for entry in kept for split in held_out.splits_named_in(entry.name)}) > 1:
+        reasons |= {entry: "side file" for entry in kept if entry.is_file() and names.is_side_file(entry.name)}
+    passed_over = [Problem(entry.name, 0, reason) for entry, reason in reasons.items() if reason]
+    return [entry for entry in kept if not reasons[entry]], passed_over
+
+
+def _locate(settings: Settings) -> dict[str, str]:
+    located: dict[str, str] = {}
+    for entry in corpora_folder_entries(settings)[0]:
         name = corpus_name(entry.name, is_folder=entry.is_dir())
         if name in located:
             raise UserError(
