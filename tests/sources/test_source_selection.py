@@ -136,6 +136,12 @@ def test_a_source_that_cannot_be_used(project, source, words):
     assert words in refusal(project.configure(f'{BYTES}[corpus.c]\nsource = "{source}"\n'))
 
 
+def test_a_source_may_narrow_the_folder_of_its_name_but_not_hide_it(project):
+    project.write({"wiki/a.txt": A, "wiki/b.md": B, "wiki2/a.txt": C})
+    assert corpora(project.configure(f'{BYTES}[corpus.wiki]\nsource = "data/corpora/wiki/*.md"\n'))["wiki"][0] == [B]
+    assert "is both" in refusal(project.configure(f'{BYTES}[corpus.wiki]\nsource = "data/corpora/wiki2"\n'))
+
+
 def test_corpora_are_named_after_their_files(project):
     project.write({"Años 20/é b.txt": A, "wiki.JSONL.gz": gzip.compress(jsonl(B)), "v1.2": C})
     assert corpora(project) == {"Años 20": ([A], "train"), "v1.2": ([C], "train"), "wiki": ([B], "train")}

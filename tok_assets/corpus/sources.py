@@ -112,7 +112,7 @@ def _locate(settings: Settings) -> dict[str, str]:
         if corpus.source is None:
             continue
         location = corpus.source if is_remote(corpus.source) else str(settings.resolve(corpus.source))
-        if name in located and not location.startswith(located[name]):
+        if name in located and not Path(location).is_relative_to(located[name]):
             raise UserError(f"The corpus `{name}` is both {located[name]} and {location}. Rename one of them.")
         located[_checked(name)] = location
     return located
@@ -165,10 +165,9 @@ def _refuse_unpacked_copies(listing: Listing) -> None:
             if path in unpacked:
                 raise unpacked_copy_error(listing.root, unpacked[path], path)
             path = path.rpartition("/")[0]
-        inner, codec = names.unwrap(file.path)  # a.tar beside a.tar.gz, or a.txt.gz beside a.txt.xz.
-        if (twin := unpacked.get(names.unpacked_name(file.path), file.path)) != file.path and names.unwrap(twin)[
-            0
-        ] == inner:
+        inner, codec = names.unwrap(file.path)
+        twin = unpacked.get(names.unpacked_name(file.path), file.path)
+        if twin != file.path and names.unwrap(twin)[0] == inner:  # a.tar beside a.tar.gz, or a.txt.gz beside a.txt.xz.
             raise unpacked_copy_error(listing.root, *((file.path, twin) if codec else (twin, file.path)))
 
 
