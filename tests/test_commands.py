@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 
@@ -10,6 +11,7 @@ import pytest
 from support import BIN, BYTES, MARK, REPOSITORY, jsonl
 
 from tok_assets import pipeline
+from tok_assets.config import parse_settings
 from tok_assets.tokenizer import load
 
 
@@ -53,6 +55,19 @@ def test_a_terminal_gets_bars(project):
             except OSError:  # How Linux says that the other side has closed.
                 pass
     assert process.returncode == 0 and "Encoding" in shown.decode() and "━" in shown.decode()
+
+
+def test_any_one_key_of_the_written_settings_can_be_switched_on(tmp_path):
+    subprocess.run([BIN / "tok-assets", "init"], cwd=tmp_path, check=True, capture_output=True)
+    written = (tmp_path / "tok-assets.toml").read_text()
+    for line in re.findall(r"^# (?!source)\w+ = .*", written, re.MULTILINE):
+        parse_settings(written.replace(line, line.removeprefix("# ")), tmp_path)
+
+
+def test_a_corpus_from_the_command_line_is_explained_when_the_flag_is_left_out(project):
+    project.write({"../notes.txt": "text"}).command("build", "--source", "data/notes.txt")
+    assert "came from --source needs that flag each time" in project.command("status").said
+    assert "removed" not in project.command("status", "--source", "data/notes.txt").said
 
 
 def test_a_mistake_is_one_message(project):

@@ -253,7 +253,7 @@ def _advice(kind: object, value: object, error: Exception) -> str:
 
 
 def _refuse_unknown_keys(table: dict[str, Any], known: dict[str, Any], where: str) -> None:
-    for key in table.keys() - known.keys():
+    for key in sorted(table.keys() - known.keys()):
         homes = {name: kind for name, kind in typing.get_type_hints(Settings).items() if dataclasses.is_dataclass(kind)}
         homes |= {"tokenizer.train": TrainSettings, "corpus.NAME": CorpusSettings}
         home = next((name for name, kind in homes.items() if key in typing.get_type_hints(kind)), None)

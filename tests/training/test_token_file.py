@@ -119,6 +119,8 @@ def test_closing_frees_the_descriptor_and_spares_arrays(tmp_path):
 
 
 def test_wrong_files_are_explained(tmp_path):
+    with pytest.raises(UserError, match="is a folder"):
+        TokenFile(tmp_path)
     path = tmp_path / "a.h5"
     with write_file(path, ["abc"]) as file, pytest.raises(UserError, match=r"Open adaptive/a\.h5"):
         _ = file.cutoffs

@@ -95,7 +95,8 @@ def report_left_out(run: Run) -> None:
     if removed := removed_corpora(run):
         say(
             f"{counted(len(removed), 'source')} removed: {listing(removed)}. The outputs are kept, but the next "
-            "`tok-assets build` leaves them out; `tok-assets clean` deletes them."
+            "`tok-assets build` leaves them out; `tok-assets clean` deletes them. A corpus that came from --source "
+            "needs that flag each time, or a [corpus.NAME] table."
         )
 
 

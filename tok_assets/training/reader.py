@@ -122,6 +122,8 @@ class TokenFile(Documents):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
+        if self.path.is_dir():
+            raise UserError(f"{path} is a folder. Name one .h5 file in it; a Loader also takes a list of them.")
         self.mapped = MappedFile(self.path, REQUIRED_DATASETS + ADAPTIVE_DATASETS)
         places, attributes = self.mapped.places, self.mapped.attributes
         if missing := [name for name in REQUIRED_DATASETS if name not in places]:
