@@ -59,7 +59,7 @@ class Documents:
         return f"<{type(self).__name__} {self.file.path}: {len(self):,} documents, {self.n_tokens:,} tokens>"
 
     def text(self, index: int) -> str:
-        """A document, decoded. This alone needs the tokenizers package."""
+        """A document, decoded. Only decoding needs the tokenizers package."""
         return self.file.decode(self[index])
 
     def windows(self, length: int, *, doc_ids: bool = False) -> Windows:
