@@ -11,7 +11,7 @@ from support import MARK, byte_tokenizer
 from training.training_files import run_peer
 
 from tok_assets import UserError, load_tokenizer
-from tok_assets.tokenizer.spec import merge_pairs, new_spec
+from tok_assets.tokenizer.spec import BYTE_LETTERS, merge_pairs, new_spec, special_token, template
 
 OPENINGS = {GPT2: [50256], ROBERTA: [2, 0], SMOLLM2: [0], BERT: [102, 101], XLMR: [2, 0], T5: [1]}
 NOT_FOUND = httpx2.Response(404, request=httpx2.Request("HEAD", "http://localhost"))
@@ -103,6 +103,85 @@ def test_lowercase_and_prefixes():
     assert plain.decode(changed.encode("Hello World")) == " \nhello world"
 
 
+@pytest.fixture
+def load(tmp_path):
+    def from_spec(spec, **options):
+        (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+        return load_tokenizer(tmp_path, **options)
+
+    return from_spec
+
+
+def with_added(token, token_id, **flags):
+    spec = byte_tokenizer()
+    spec["added_tokens"].append(special_token(token, token_id) | flags)
+    return spec
+
+
+def as_format_2(spec):
+    return json.loads(tokenizers.Tokenizer.from_str(json.dumps(spec)).to_str())
+
+
+def test_an_id_that_the_library_numbers_otherwise_frames_no_document(load):
+    opens_with_300 = {"post_processor": template([300, "A"], ["A", "B"], {300: "<s>"})}
+    shared = byte_tokenizer()  # The separator is counted on from the model's size, to the id of "ab".
+    shared["model"]["vocab"] = {letter: byte for byte, letter in BYTE_LETTERS.items()} | {"ab": 257}
+    for spec in (with_added("<s>", 300) | opens_with_300, byte_tokenizer() | opens_with_300, shared):
+        with pytest.raises(UserError, match="do not agree on one token"):
+            load(spec)
+    assert load(with_added("<unused>", 300)).separator == 256
+
+
+def test_a_special_token_may_have_letters_that_stand_for_no_byte(load):
+    end = "<｜end▁of▁sentence｜>"
+    tokenizer = load(json.loads(json.dumps(byte_tokenizer()).replace(MARK, end)))
+    assert (tokenizer.separator, tokenizer.vocab_size, tokenizer.decode([256])) == (256, 257, end)
+
+
+def test_a_normalizer_does_not_rename_special_tokens(load):
+    closes = {"post_processor": template(["A", 257], ["A", 257, "B"], {257: "[END]"})}
+    tokenizer = load(with_added("[END]", 257, normalized=True) | closes, lowercase=True)
+    assert tokenizer.separator == tokenizer.token_to_id("[END]") == 257
+    assert tokenizer.id_to_token(257) == tokenizer.decode([257]) == "[END]"
+
+
+def test_a_prefix_line_end_is_refused_beside_ordinary_added_tokens(load):
+    with pytest.raises(UserError, match="Remove add_prefix_new_line"):
+        load(with_added("    ", 257, special=False), add_prefix_new_line=True)
+
+
+def test_a_prefix_space_that_a_normalizer_adds(load):
+    model = {"type": "BPE", "vocab": {"</s>": 0, "▁": 1, "a": 2}, "merges": []}
+    spec = new_spec(model, ["</s>"], normalizer={"type": "Prepend", "prepend": "▁"})
+    assert [load(spec, add_prefix_space=wanted).encode("a").tolist() for wanted in (True, False)] == [[1, 2], [2]]
+
+
+def test_a_special_token_of_one_character_stays_text(load):
+    vocab = {f"<0x{byte:02X}>": byte for byte in range(256)} | {"§": 256}
+    spec = new_spec({"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True}, ["§"])
+    assert load(spec, separator="§").encode("a§").tolist() == list("a§".encode())
+
+
+def test_text_that_the_tokenizer_cannot_encode_is_explained(load):
+    spec = new_spec({"type": "Unigram", "unk_id": None, "vocab": [["</s>", 0.0], ["a", -1.0]]})
+    with pytest.raises(UserError, match=r"cannot encode a document.*unk_id"):
+        load(spec).encode("b")
+
+
+def test_format_2_names_its_end_token(load):
+    assert load(as_format_2(with_added("<stop>", 257)) | {"role_to_token": {"eos_token": "<stop>"}}).separator == 257
+
+
+@pytest.mark.parametrize("pattern", [r"\d{1,3}+|\D+", r"\s+$", r"^a", r"\w+"])
+def test_format_2_is_refused_if_format_1_reads_its_pattern_otherwise(load, pattern):
+    spec = as_format_2(byte_tokenizer())
+    spec["pre_tokenizer"]["pattern"]["Regex"] = {"pattern": pattern, "syntax": "fancy_regex"}
+    with pytest.raises(UserError, match="has no equal in format 1"):
+        load(spec)
+    spec["pre_tokenizer"]["pattern"]["Regex"]["syntax"] = "oniguruma"
+    assert load(spec).separator == 256
+
+
 def test_truncation_and_dropout_in_the_file_are_ignored(tmp_path):
     spec = byte_tokenizer() | {"truncation": {"max_length": 2, "strategy": "LongestFirst", "stride": 0}}
     spec["model"]["dropout"] = 0.5
@@ -160,6 +239,15 @@ def test_a_hub_name_is_fetched_at_its_revision(hub, project):
     assert load_tokenizer("some/name", revision="v2").vocab_size == 257
     with pytest.raises(UserError, match=r"some/name: no such folder here, and the hub has no tokenizer"):
         load_tokenizer("some/name")
+
+
+def test_telemetry_is_off_though_the_client_was_imported_first(hub, project, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    hub["tokenizer.json", None] = project.root / "bytes.json"
+    load_tokenizer("some/name")
+    assert constants.HF_HUB_DISABLE_TELEMETRY
 
 
 def test_a_failed_request_is_not_taken_for_a_missing_file(hub, project):

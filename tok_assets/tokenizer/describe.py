@@ -28,19 +28,21 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared_end: s
     vocab = compiled.get_vocab()
     if not vocab:
         raise UserError(f"{name}: the vocabulary is empty. Check [tokenizer] load.")
-    specials = [token["content"] for token in spec.get("added_tokens") or [] if token.get("special")]
-    template_ends = [compiled.id_to_token(token_id) for token_id in ends]
-    separator = settings.separator or _own_separator([*template_ends, declared_end], vocab)
+    added = spec.get("added_tokens") or []
+    specials = [token["content"] for token in added if token.get("special")]
+    framing = {token_id: _token_of(token_id, spec, vocab, name) for token_id in (*ends, *starts)}
+    separator = settings.separator or _own_separator([*map(framing.get, ends), declared_end], vocab)
     if separator not in vocab:
         problem = f"has no token {separator!r}" if separator else "has no end-of-text token"
         candidates = f"Its special tokens are: {listing(specials)}." if specials else "It has no special tokens."
         raise UserError(f"{name} {problem}. Set [tokenizer] separator to the token between documents. {candidates}")
     assert separator is not None
+    _token_of(vocab[separator], spec, vocab, name)
+    if not settings.separator:
+        framing[vocab[separator]] = separator
     # Only a token that is listed as special is kept from being spelled by text.
-    added = spec.get("added_tokens") or []
-    framing = {*starts, *ends} | (set() if settings.separator else {vocab[separator]})
-    if unlisted := sorted(framing - {token["id"] for token in added}):
-        spec = spec | {"added_tokens": [*added, *(special_token(str(compiled.id_to_token(n)), n) for n in unlisted)]}
+    unlisted = sorted(framing.keys() - {token["id"] for token in added})
+    spec = spec | {"added_tokens": [*added, *(special_token(framing[n], n) for n in unlisted)]}
     model = spec["model"]
     facts = Facts(
         name=name,
@@ -52,6 +54,27 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared_end: s
         unknown=model["unk_id"] if model.get("unk_id") is not None else vocab.get(model.get("unk_token"), -1),
     )
     return Tokenizer(msgspec.json.encode(spec), facts)
+
+
+def _token_of(token_id: int, spec: Spec, vocab: dict[str, int], name: str) -> str:
+    """The one token with this id, in the file and in the library.
+
+    The library ignores the id written beside an added token, and counts on from the size of the model. It does not
+    check a template's ids, and its `id_to_token` gives an added token as the normalizer leaves it.
+    """
+    pieces = spec["model"]["vocab"]
+    if isinstance(pieces, list):
+        tokens = {piece for piece, _ in pieces[token_id : token_id + 1]}
+    else:
+        tokens = {piece for piece, piece_id in pieces.items() if piece_id == token_id}
+    written = {token["content"]: token["id"] for token in spec.get("added_tokens") or []}
+    tokens |= {token for token in written if token_id in (written[token], vocab.get(token))}
+    if [(written.get(token, token_id), vocab.get(token)) for token in tokens] != [(token_id, token_id)]:
+        raise UserError(
+            f"{name}: id {token_id} would frame documents, but the file and tokenizers do not agree on one token for "
+            f"it (found: {listing(sorted(tokens)) or 'none'}). Put that token into the model's vocab, with its own id."
+        )
+    return tokens.pop()
 
 
 def _template_ids(compiled: CompiledTokenizer) -> tuple[list[int], list[int]]:

@@ -1,5 +1,6 @@
 """Rewrite a format-2.0 tokenizer.json, which only tokenizers 1.x opens, as the 1.0 that every library opens."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ from tok_assets.errors import UserError
 from tok_assets.tokenizer.spec import BYTE_LEVEL, Spec, compile_spec, steps_of, template
 
 _GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# What fancy-regex and format 1.0's Oniguruma read differently: `{1,3}+`, line anchors, word classes and flags.
+_DIALECT = re.compile(r"\{[\d,]+\}\+|(?<![\[\\])\^|(?<!\\)\$|\\[wWbB<>]|\(\?[a-z-]*[ms]")
 _PROBES = ["It's  2,048 km\n\n\tto Señor  Núñez. ", " 雨が降る。 🌧 ﬁn", "a"]
 
 
@@ -62,5 +65,8 @@ def _plain_patterns(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if isinstance(value.get("Regex"), dict):
-        return {"Regex": value["Regex"]["pattern"]}
+        pattern = value["Regex"]["pattern"]
+        if value["Regex"].get("syntax") != "oniguruma" and _DIALECT.search(pattern):
+            raise ValueError(pattern)
+        return {"Regex": pattern}
     return {key: _plain_patterns(item) for key, item in value.items()}

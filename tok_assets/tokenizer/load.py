@@ -26,7 +26,11 @@ def load(settings: TokenizerSettings, root: Path) -> Tokenizer:
         path = _download(name, settings.revision)
     main = _main_file(path, name) if path.is_dir() else path
     config = _read_json(main.with_name(_CONFIG)) if main.with_name(_CONFIG).exists() else {}
-    return describe(_read_spec(main, config), settings, name, _named_token(config.get("eos_token")))
+    spec = _read_spec(main, config)
+    roles = config | (spec.get("role_to_token") or {})
+    if spec.get("version") == "2.0":
+        spec = to_version_1(spec, main)
+    return describe(spec, settings, name, _named_token(roles.get("eos_token")))
 
 
 def _main_file(folder: Path, name: str) -> Path:
@@ -56,7 +60,7 @@ def _read_spec(path: Path, config: Spec) -> Spec:
         return _from_word_pieces(path, config)
     content = _read_json(path)
     if isinstance(content.get("model"), dict):
-        return to_version_1(content, path) if content.get("version") == "2.0" else content
+        return content
     merges = path.with_name("vocab.bpe") if path.name == "encoder.json" else _partner(path, "vocab.json", "merges.txt")
     return _from_vocab_and_merges(path, merges, config)
 
@@ -132,9 +136,10 @@ def _read_json(path: Path) -> Spec:
 
 def _download(name: str, revision: str | None) -> Path:
     """The tokenizer's main file in the hub's cache, with its companions beside it."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # The variable is read on import, which the caller may have done.
 
     def fetch(file: str) -> Path | None:
         """None only if the file is known not to exist: going on after a failed request could give other ids."""

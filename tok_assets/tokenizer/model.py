@@ -106,4 +106,5 @@ class Tokenizer:
     def _compiled(self) -> "CompiledTokenizer":
         from tok_assets.tokenizer.spec import compile_spec, parse_spec
 
-        return compile_spec(parse_spec(self.json))
+        # For decoding and look-ups, in which the library would spell added tokens as the normalizer leaves them.
+        return compile_spec(parse_spec(self.json) | {"normalizer": None})

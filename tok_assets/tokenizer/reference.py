@@ -3,6 +3,7 @@
 import numpy as np
 
 from tok_assets.arrays.layout import Ids
+from tok_assets.errors import UserError
 from tok_assets.memory import return_freed_memory
 from tok_assets.tokenizer.spec import Spec, compile_json, exact_json, merge_pairs, merge_results, model_type, parse_spec
 
@@ -15,7 +16,12 @@ class Reference:
         return_freed_memory()
 
     def encode(self, texts: list[str]) -> list[Ids]:
-        encodings = self._compiled.encode_batch(texts, add_special_tokens=False, encode_special_tokens=True)
+        try:
+            encodings = self._compiled.encode_batch(texts, add_special_tokens=False, encode_special_tokens=True)
+        except ValueError as error:  # A model without an unknown token, or a regular expression that gives up.
+            raise UserError(
+                f"The tokenizer cannot encode a document ({error}). Load another tokenizer, or `exclude` the file."
+            ) from None
         return [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]  # `.ids` costs 9 times as much.
 
 
@@ -31,11 +37,13 @@ def unforgeable(spec: Spec, separator: int) -> Spec:
     hidden = {token["content"]: f"\0\U0010fffe{token['id']}\U0010fffe\0" for token in added if token.get("special")}
     model = dict(spec["model"])
     if model_type(spec) == "BPE":
-        if hidden.keys() & merge_results(spec):
+        # A single character needs no merge to become its token, but byte tokens can stand in for it.
+        letters = {token: name for token, name in hidden.items() if len(token) == 1 and model.get("byte_fallback")}
+        if letters or hidden.keys() & merge_results(spec):
             pairs = merge_pairs(spec)
             model["merges"] = [pair for pair in pairs if not hidden.keys() & {*pair, "".join(pair)}]
-        if not model.get("ignore_merges"):  # Then only merges lead to a token.
-            hidden = {}
+        if not model.get("ignore_merges"):  # Then only merges lead to a longer token.
+            hidden = letters
     if model_type(spec) == "Unigram":
         model["vocab"] = [[hidden.get(piece, piece), score] for piece, score in model["vocab"]]
     elif hidden:

@@ -19,6 +19,7 @@ _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 # How byte-level vocabularies spell each byte, in the order of their first 256 ids.
 BYTE_LETTERS = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(256 + n) for n, byte in enumerate(_HIDDEN)}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+_PREFIX_SPACE = {"type": "Prepend", "prepend": "▁"}  # Llama 2 and Mistral have theirs as a normalizer.
 
 
 def parse_spec(json: bytes) -> Spec:
@@ -124,10 +125,18 @@ def with_text_options(spec: Spec, settings: TokenizerSettings) -> Spec:
         elif not bert and lowercase not in normalizers:
             normalizers.insert(0, lowercase)
     if settings.add_prefix_new_line and new_line not in normalizers:
+        # The library normalizes added tokens too, and the text after each as if it were a whole text.
+        if ordinary := [token["content"] for token in spec.get("added_tokens") or [] if not token.get("special")]:
+            raise UserError(
+                f"A prefix line end would also change the text around this tokenizer's added token {ordinary[0]!r}. "
+                "Remove add_prefix_new_line from [tokenizer]."
+            )
         normalizers.insert(0, new_line)
+    if settings.add_prefix_space is False:
+        normalizers = [step for step in normalizers if step != _PREFIX_SPACE]
     if normalizers != steps_of(spec.get("normalizer")):
         spec = spec | {"normalizer": {"type": "Sequence", "normalizers": normalizers} if normalizers else None}
-    if settings.add_prefix_space is not None:
+    if settings.add_prefix_space is not None and _PREFIX_SPACE not in normalizers:
         spec = spec | {"pre_tokenizer": _with_prefix_space(spec.get("pre_tokenizer"), settings.add_prefix_space)}
     return spec
 
