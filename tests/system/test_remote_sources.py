@@ -1,9 +1,12 @@
 """Sources on a real S3 server and a real web server, both on loopback."""
 
 import functools
+import gzip
 import http.server
+import io
 import json
 import os
+import re
 import socket
 import socketserver
 import sys
@@ -18,6 +21,7 @@ from processes import free_ports, is_listening, program, started, wait_for
 from support import BYTES, jsonl, prose
 
 from tok_assets import UserError
+from tok_assets.corpus import remote
 from tok_assets.status import status_of
 
 if sys.version_info >= (3, 14):
@@ -103,21 +107,79 @@ def test_a_dropped_connection_is_an_error_even_when_skipping(project, bucket, s3
     assert project.documents("web") == texts
 
 
-def test_a_folder_that_cannot_be_listed_is_an_error(project):
-    project.write({".site/a.txt": "one", ".site/inner/b.txt": "two"})
-    broken = set()
+@pytest.fixture
+def site(project):
+    """A web server for the project's folder `.site`. `build(path)` gives the documents of that source."""
+    pytest.importorskip("aiohttp")
 
     class Site(http.server.SimpleHTTPRequestHandler):
-        def do_GET(self):
-            return None if self.path in broken else super().do_GET()  # No answer at all.
+        @staticmethod
+        def build(path):
+            project.configure(f'{BYTES}[corpus.web]\nsource = "http://127.0.0.1:{port}/{path}"\n').build()
+            return project.documents("web")
 
-    pytest.importorskip("aiohttp")
-    with serving(functools.partial(Site, directory=project.corpora)) as port:
-        project.configure(f'{BYTES}[corpus.web]\nsource = "http://127.0.0.1:{port}/.site/**/*.txt"\n').build()
-        assert project.documents("web") == ["one", "two"]
-        broken.update(("/.site/inner", "/.site/inner/"))
-        with pytest.raises(UserError, match="could not be read"):
-            project.build()
+    with serving(functools.partial(Site, directory=project.corpora / ".site")) as port:
+        yield Site
+
+
+@pytest.mark.parametrize("fail", [lambda request: None, lambda request: request.send_error(404)])
+def test_a_folder_that_cannot_be_listed_is_an_error(project, site, fail):
+    project.write({".site/a.txt": "one", ".site/inner/b.txt": "two"})
+    assert site.build("**/*.txt") == ["one", "two"]
+    answer = site.do_GET
+    site.do_GET = lambda request: (fail if request.path.rstrip("/") == "/inner" else answer)(request)
+    with pytest.raises(UserError, match="could not be read"):
+        site.build("**/*.txt")
+    assert site.build("*.txt") == ["one"]
+
+
+@pytest.mark.parametrize("folder", ["x", "x/"])
+def test_an_index_page_is_no_document(project, site, folder):
+    project.write({".site/x/a.txt": "one"})
+    with pytest.raises(UserError, match="Add a pattern"):
+        site.build(folder)
+
+
+def test_names_on_a_web_server_are_matched_and_ordered_as_written(project, site):
+    project.write({f".site/{name}.txt": name for name in ("a b", "c#", "é1", "5%20", "a+b")})
+    assert site.build("*.txt") == ["5%20", "a b", "a+b", "c#", "é1"]
+    assert site.build("é*.txt") == site.build("é1.txt") == site.build("%C3%A91.txt") == ["é1"]
+
+
+def test_a_server_that_compresses_instead_of_giving_a_range(project, site, monkeypatch):
+    monkeypatch.setattr(remote, "_REQUEST_BYTES", 1 << 17)
+    texts = prose(3000)
+    whole = jsonl(*texts)
+
+    def send_head(request):
+        is_packed = "gzip" in request.headers["Accept-Encoding"]
+        span = None if is_packed else re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))
+        body = gzip.compress(whole) if is_packed else whole[int(span[1]) : int(span[2]) + 1] if span else whole
+        request.send_response(206 if span else 200)
+        request.send_header("Content-Encoding", "gzip" if is_packed else "identity")
+        request.send_header("Content-Length", len(body))
+        request.end_headers()
+        return io.BytesIO(body)
+
+    site.send_head = send_head
+    assert site.build("a.jsonl") == texts
+
+
+def test_a_file_whose_changes_cannot_be_seen_is_refused(project, site):
+    project.write({".site/a.txt": "one"})
+    site.send_header = lambda *_: None
+    with pytest.raises(UserError, match="no size, ETag or date"):
+        site.build("a.txt")
+
+
+def test_a_link_behind_a_url_does_not_vanish(project):
+    project.write({".site/a.txt": "one"})
+    (project.corpora / ".site" / "b.txt").symlink_to("a.txt")
+    source = f'{BYTES}[corpus.web]\nsource = "file://{project.corpora}/.site"\n'
+    with pytest.raises(UserError, match=r"b\.txt: not a regular file"):
+        project.configure(source).build()
+    project.configure(source, exclude=["b.txt"]).build()
+    assert project.documents("web") == ["one"]
 
 
 class Cutter(socketserver.BaseRequestHandler):

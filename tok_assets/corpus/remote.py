@@ -1,9 +1,12 @@
 """Sources behind a URL, through fsspec."""
 
 import io
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote, unquote
 
 import fsspec
 
@@ -15,6 +18,7 @@ from tok_assets.corpus.streams import HEAD_BYTES
 from tok_assets.errors import UserError
 
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "LastModified", "Last-Modified", "updated", "mtime", "created")
+_WEB = ("http://", "https://")
 _REQUEST_BYTES = 4 << 20
 
 
@@ -25,19 +29,29 @@ def list_remote(location: str, settings: ReadSettings) -> Listing:
         system.invalidate_cache()
         if not glob and system.isfile(top):
             found = {top: system.info(top)}
+            if root.startswith(_WEB) and "/" in (location[-1], found[top]["url"][-1]):  # It would be read as a page.
+                raise UserError(f"{location} is a folder on a web server. Add a pattern, as in {root}/**/*.txt.")
             root, top = root.rpartition("/")[0], top.rpartition("/")[0]
         else:
-            found = _find(system, top)
+            found = _find(system, top, glob.count("/") if glob and "**" not in glob else math.inf)
     listing = Listing(root)
     for name, info in found.items():
         path = name.removeprefix(top.rstrip("/") + "/")
-        if info["type"] != "file" or name.endswith("/") or (glob and not names.matches(path, glob, anchored=True)):
+        path = unquote(path) if root.startswith(_WEB) else path
+        if info["type"] == "directory" or name.endswith("/") or (glob and not names.matches(path, glob, anchored=True)):
             continue
         if reason := next(filter(None, map(names.clutter_reason, path.split("/"))), None):
             listing.left_out.append(Problem(path, 0, reason))
             continue
+        if info["type"] != "file":
+            why = names.filter_reason(path, settings, may_hold_files=False)
+            fault = Problem(path, 0, "not a regular file", "Replace it with one, or `exclude` it.")
+            listing.left_out.append(Problem(path, 0, why) if why else fault)
+            continue
         with _reaching(name):  # A web server's index page gives names alone.
             info = info if info.get("size") is not None else system.info(name)
+        if info["size"] is None and not _version(info):
+            raise UserError(f"{name} has no size, ETag or date, so a change would go unseen. Download it first.")
         listing.add(File(path, info["size"] or 0, _version(info)), settings)
     if not listing.files and not listing.left_out:
         raise UserError(f"No file is at {location}. Check the URL and the credentials.")
@@ -46,8 +60,9 @@ def list_remote(location: str, settings: ReadSettings) -> Listing:
 
 @contextmanager
 def open_remote(location: str, file: File) -> Iterator[io.BufferedReader]:
+    url = location.removesuffix(file.path) + quote(file.path) if location.startswith(_WEB) else location
     with _reaching(location):
-        system, path = _connect(location)
+        system, path = _connect(url)
         system.invalidate_cache(path)
         before = system.info(path)
         # A listing and a look-up may carry different keys, so only those of the listing are compared.
@@ -88,14 +103,22 @@ class _Guarded(io.RawIOBase):
 
 
 def _connect(url: str) -> tuple[Any, str]:
-    return fsspec.core.url_to_fs(url)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # For hf://.
+    # A server that compresses may answer with the whole file, which fsspec takes for the range if it is short enough.
+    options = {"headers": {"Accept-Encoding": "identity"}} if url.startswith(_WEB) else {}
+    return fsspec.core.url_to_fs(url, **options)
 
 
-def _find(system: Any, top: str) -> dict[str, dict[str, Any]]:
-    """Object stores list a prefix in their own way. The generic walk must be told not to omit a folder that fails."""
+def _find(system: Any, top: str, depth: float) -> dict[str, dict[str, Any]]:
+    """Object stores list a prefix in their own way. The generic walk omits a failing subfolder, `on_error` or not."""
     method = getattr(type(system), "_find", type(system).find)
-    is_generic = method.__module__ in ("fsspec.spec", "fsspec.asyn")
-    return system.find(top, detail=True, **({"on_error": "raise"} if is_generic else {}))
+    if method.__module__ not in ("fsspec.spec", "fsspec.asyn"):
+        return system.find(top, detail=True)
+    found = {info["name"]: info for info in system.ls(top, detail=True)}
+    for name in [name.rstrip("/") for name, info in found.items() if depth and info["type"] == "directory"]:
+        if name != top and not name.endswith(("/.", "/..")):  # An index page may link to itself.
+            found |= _find(system, name, depth - 1)
+    return found
 
 
 def _version(info: dict[str, Any]) -> str:
