@@ -56,7 +56,7 @@ class Cluster(ThreadPoolExecutor):
         while not self._is_closed:
             try:
                 task = task or self._client.submit(function, *arguments, pure=False)
-                return task.result(timeout=0.5)
+                return task.result(timeout=60 if task.done() else 0.5)  # A timeout also abandons the transfer.
             except self._killed_worker:
                 raise self._error("lost several workers to one task, most likely for lack of memory") from None
             except Exception as error:

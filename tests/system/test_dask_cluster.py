@@ -1,14 +1,17 @@
 """A real Dask scheduler and real workers, each a process of its own on loopback."""
 
 import sys
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
 
 import pytest
 from large_builds import assert_finished, assert_whole, building, wait_for_file
 from processes import free_ports, is_listening, started, wait_for
 from support import BYTES
 
-pytest.importorskip("distributed")
+from tok_assets.cluster import Cluster
+
+distributed = pytest.importorskip("distributed")
 
 DASK = [sys.executable, "-m", "dask"]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -55,3 +58,20 @@ def test_a_lost_scheduler_is_one_plain_error(grown, cluster):
     assert "Traceback" not in process.said(), process.said()
     assert "Check [compute] scheduler" in process.said().splitlines()[-1]
     assert_whole(grown)
+
+
+class SlowToSend:
+    def __reduce__(self):
+        time.sleep(0.7)
+        return str, ("sent",)
+
+
+def test_a_result_that_is_slow_to_fetch_arrives(tmp_path):
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(
+            n_workers=1, processes=False, worker_dashboard_address="127.0.0.1:0", **options
+        ) as local,
+        closing(Cluster(local.scheduler_address)) as executor,
+    ):
+        assert executor.submit(SlowToSend).result(timeout=20) == "sent"
