@@ -77,7 +77,7 @@ def export_table(path: Path, scratch: Path) -> str:
 
 def _slice_and_stack(file: TokenFile) -> Iterator[object]:
     place = file.mapped.places["tokens"]
-    tokens = np.memmap(file.path, place.dtype, "r", place.byte_offset, (place.length,))
+    tokens = np.memmap(file.path, place.dtype, "r", place.offset, (place.length,))
     random = np.random.default_rng(0)
     while True:
         starts = random.integers(len(tokens) - LENGTH, size=BATCH_SIZE)

@@ -75,6 +75,12 @@ def test_a_token_that_no_merge_reaches_is_not_used():
     )
 
 
+def test_a_sequence_of_one_step_is_that_step():
+    spec = byte_tokenizer()
+    spec["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [spec["pre_tokenizer"]]}
+    assert lane_of(describe(spec, TokenizerSettings(), "wrapped")).encode(b"a b").tolist() == [*b"a b"]
+
+
 def test_text_that_holds_the_border_is_declined(trained):
     assert trained[1].pack(Texts.of([b"a", "b\uffffc".encode()])) is None
 

@@ -85,8 +85,9 @@ def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:
 def prefetch(fd: int, offset: int, n_bytes: int) -> None:
     """Have a range read in the background, so that work on a cold file does not wait for each block."""
     step = 1 << 21  # Linux takes no more than the device's read-ahead from one call.
-    for at in range(offset, offset + min(n_bytes, 32 << 20), step):
-        _advise(fd, at, step, "POSIX_FADV_WILLNEED")
+    stop = offset + min(n_bytes, 32 << 20)
+    for at in range(offset, stop, step):
+        _advise(fd, at, min(step, stop - at), "POSIX_FADV_WILLNEED")
 
 
 def _advise(fd: int, offset: int, n_bytes: int, advice: str) -> None:

@@ -81,7 +81,7 @@ class Pool:
             ) from None
         finally:
             if not self._closed:
-                wait([future for future in running if not future.cancel()])  # Nothing writes after we return.
+                wait(running)  # Nothing writes after we return. A cancelled future would crash loky's shutdown.
 
     def _start_processes(self, *, fork: bool = False) -> Executor:
         # By default loky, unlike multiprocessing, neither forks a threaded process nor runs the caller's script again.

@@ -15,22 +15,11 @@ import h5py
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.arrays.layout import FORMAT_VERSION, byte_offset, open_file
+from tok_assets.arrays.layout import FORMAT_VERSION, Place, open_file, place_of
 from tok_assets.errors import Damaged
 from tok_assets.files import descriptor, write_at
 
 Array = npt.NDArray[Any]
-
-
-class Place(NamedTuple):
-    """Where a dataset stands in its file."""
-
-    offset: int
-    length: int
-    dtype: np.dtype[Any]
-
-    def at(self, index: int) -> int:
-        return self.offset + index * self.dtype.itemsize
 
 
 class Reserved(NamedTuple):
@@ -83,8 +72,7 @@ class ArrayFile:
 @functools.lru_cache(maxsize=4096)  # HDF5 takes 2 ms a file, and a run asks for each several times.
 def _read_header(path: Path, *_version: int) -> ArrayFile:
     with open_file(path) as file:
-        datasets = {name.decode(): h5py.h5d.open(file.id, name) for name in file.id}
-        places = {name: Place(data.get_offset() or 0, data.shape[0], data.dtype) for name, data in datasets.items()}
+        places = {name.decode(): place_of(h5py.h5d.open(file.id, name)) for name in file.id}
         values = {key: value if isinstance(value, str) else int(value) for key, value in file.attrs.items()}
     return ArrayFile(path, values, places)
 
@@ -107,13 +95,15 @@ def write_file(path: Path, datasets: Mapping[str, Array | Reserved], attributes:
     header, places = _Recording(), {}
     early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    early.set_obj_track_times(False)  # So that equal arrays give equal files.
     attributes = {"format_version": FORMAT_VERSION, **attributes}
     with h5py.File(header, "w", alignment_threshold=1, alignment_interval=4096) as file:
         file.attrs.update(attributes)
         for name, data in datasets.items():
             length = data.length if isinstance(data, Reserved) else len(data)
-            dataset = file.create_dataset(name, (length,), data.dtype, dcpl=early, fill_time="never")
-            places[name] = Place(byte_offset(dataset), length, dataset.dtype)
+            kind, shape = h5py.h5t.py_create(data.dtype), h5py.h5s.create_simple((length,))
+            places[name] = place_of(h5py.h5d.create(file.id, name.encode(), kind, shape, early))
     with descriptor(path, os.O_WRONLY | os.O_CREAT) as fd:
         for offset, record in header.writes:
             write_at(fd, record, offset)

@@ -14,7 +14,7 @@ Root attributes: format_version, separator, bos (-1 if none), vocab_size, vocabu
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -26,6 +26,17 @@ FORMAT_VERSION = 1
 
 Ids = npt.NDArray[Any]  # uint16 or uint32
 Int64s = npt.NDArray[np.int64]
+
+
+class Place(NamedTuple):
+    """Where a dataset stands in its file."""
+
+    offset: int
+    length: int
+    dtype: np.dtype[Any]
+
+    def at(self, index: int) -> int:
+        return self.offset + index * self.dtype.itemsize
 
 
 def id_dtype(vocab_size: int) -> np.dtype[Any]:
@@ -49,5 +60,5 @@ def open_file(path: str | Path) -> h5py.File:
     return file
 
 
-def byte_offset(dataset: h5py.Dataset) -> int:
-    return dataset.id.get_offset() or 0  # An empty dataset has no place.
+def place_of(dataset: h5py.h5d.DatasetID) -> Place:
+    return Place(dataset.get_offset() or 0, dataset.shape[0], dataset.dtype)  # An empty dataset has no offset.

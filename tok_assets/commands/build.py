@@ -3,7 +3,8 @@
 from argparse import Namespace
 
 from tok_assets import pipeline
-from tok_assets.commands.common import chosen_corpora, open_run, summarize
+from tok_assets.commands.common import chosen_corpora, open_run
+from tok_assets.commands.summary import summarize
 from tok_assets.errors import Damaged, UserError
 from tok_assets.terminal import warn
 

@@ -5,7 +5,8 @@ from collections import Counter
 
 from tok_assets import fits
 from tok_assets.arrays.layout import id_dtype
-from tok_assets.commands.common import by_reason, chosen_corpora, named_source, open_run, report_passed_over
+from tok_assets.commands.common import chosen_corpora, named_source, open_run
+from tok_assets.commands.summary import by_reason, report_passed_over
 from tok_assets.corpus import names
 from tok_assets.corpus.preview import Preview, preview
 from tok_assets.corpus.sources import Source, list_corpus

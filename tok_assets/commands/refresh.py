@@ -5,7 +5,8 @@ from argparse import Namespace
 
 from tok_assets import fits, pipeline
 from tok_assets.commands import build
-from tok_assets.commands.common import chosen_corpora, open_run, report_left_out, summarize
+from tok_assets.commands.common import chosen_corpora, open_run
+from tok_assets.commands.summary import report_left_out, summarize
 from tok_assets.errors import UserError
 from tok_assets.run import Run
 from tok_assets.status import status_of

@@ -3,7 +3,8 @@
 import json
 from argparse import Namespace
 
-from tok_assets.commands.common import open_run, report_left_out
+from tok_assets.commands.common import open_run
+from tok_assets.commands.summary import report_left_out
 from tok_assets.corpus.sources import corpora_folder_entries
 from tok_assets.status import Reasons, status_of
 from tok_assets.terminal import table

@@ -14,7 +14,7 @@ from tok_assets.corpus.model import Document
 from tok_assets.corpus.problems import BadInput, Problem, Reading
 from tok_assets.corpus.reading import read_entry
 from tok_assets.corpus.sources import Source
-from tok_assets.corpus.streams import HEAD_BYTES
+from tok_assets.corpus.streams import HEAD_BYTES, Piece
 
 N_FIRST = 3
 N_SAMPLED_FILES = 8
@@ -94,8 +94,9 @@ def _read(source: Source, file: File, problems: list[Problem]) -> Generator[_Ste
     try:
         with open_file(source.root, file) as stream, suppress(_Enough):
             meter = _Metered(stream)
-            for texts, lines in read_entry(file.path, io.BufferedReader(meter, HEAD_BYTES), file.size, reading, 0):
-                yield _Step(texts, lines, reading.file, meter.n_bytes)
+            for batch in read_entry(file.path, io.BufferedReader(meter, HEAD_BYTES), file.size, reading, 0):
+                assert not isinstance(batch, Piece)  # In a preview, a long document is cut into several.
+                yield _Step(*batch, reading.file, meter.n_bytes)
             yield _Step([], [], file.path, file.size)  # Other columns of a Parquet file, for one, are never read.
     except BadInput as error:
         if error.problem not in problems:

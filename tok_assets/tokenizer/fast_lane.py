@@ -13,7 +13,7 @@ import psutil
 from tok_assets.arrays.layout import Ids, id_dtype
 from tok_assets.documents import BORDER, Packed, Texts
 from tok_assets.tokenizer.model import Facts
-from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, merge_results, model_type, special_token, steps_of
+from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, Spec, merge_results, model_type, special_token, steps_of
 
 # Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped
 # when the process has grown by this much.
@@ -63,7 +63,7 @@ class FastLane:
         self._dtype = id_dtype(self._border + 1)
         model = spec["model"] | {"type": "BPE", "vocab": _ordinary_tokens(spec), "dropout": None}
         added = [special_token(BORDER.decode(), self._border)]
-        self._json = msgspec.json.encode(spec | {"model": model, "added_tokens": added})
+        self._json = msgspec.json.encode(spec | {"model": model, "added_tokens": added, "pre_tokenizer": BYTE_LEVEL})
         self._disputed = _disputed_prefixes()
         self._process = psutil.Process()
         self._start()

@@ -51,7 +51,8 @@ class EmbeddedTokenizer:
         model = self._description["model"]
         if model.get("dropout"):  # It plays no part in decoding, and 1.x cannot compile it.
             model["dropout"] = None
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(self._description))
+        # With a normalizer, the library would spell added tokens as that leaves them.
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(self._description | {"normalizer": None}))
         # From 1.0 on, a tokenizer is a description that must be compiled; before, it decodes itself.
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 

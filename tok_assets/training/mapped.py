@@ -4,19 +4,13 @@ import mmap
 import os
 import weakref
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.arrays.layout import byte_offset, open_file
+from tok_assets.arrays.layout import Place, open_file, place_of
 from tok_assets.errors import UserError
-
-
-class Place(NamedTuple):
-    dtype: np.dtype[Any]
-    length: int
-    byte_offset: int
 
 
 class MappedFile:
@@ -33,8 +27,8 @@ class MappedFile:
             self.attributes = dict(file.attrs)
             for name in filter(file.__contains__, datasets):
                 dataset = file[name]
-                self.places[name] = Place(dataset.dtype, dataset.size, byte_offset(dataset))
-                if dataset.size and not self.places[name].byte_offset:
+                self.places[name] = place_of(dataset.id)
+                if dataset.size and not self.places[name].offset:
                     raise UserError(
                         f"{path}: `{name}` is chunked or compressed, so it cannot be mapped. "
                         "Run `tok-assets build` to remake the file, or `h5repack -l CONTI` on it."
@@ -56,7 +50,8 @@ class MappedFile:
         if name not in self._arrays:
             if self._map is None:
                 self._map = mmap.mmap(self.fileno(), 0, access=mmap.ACCESS_READ)
-            self._arrays[name] = np.frombuffer(self._map, *self.places[name])
+            offset, length, dtype = self.places[name]
+            self._arrays[name] = np.frombuffer(self._map, dtype, length, offset)
         return self._arrays[name]
 
     def release_pages(self) -> None:

@@ -86,7 +86,7 @@ class Block:
             file.mapped.release_pages()
             return np.frombuffer(data, dtype)
 
-        fds, bases = np.array([(f.mapped.fileno(), f.mapped.places["tokens"].byte_offset) for f in self.files]).T
+        fds, bases = np.array([(f.mapped.fileno(), f.mapped.places["tokens"].offset) for f in self.files]).T
         n_bytes, places = (stops - starts) * dtype.itemsize, bases[sources] + starts * dtype.itemsize
         data = read_scattered(fds[sources].tolist(), places.tolist(), n_bytes.tolist())
         if len(data) != n_bytes.sum():
