@@ -2,7 +2,8 @@
 
     limit.py TOKENIZER_JSON ENGINE FORMAT SOURCE_DIR OUT_DIR
 
-Each process takes every n-th file. It checks nothing, keeps no corpus, counts nothing and does not join its output.
+Each process takes every n-th file. It checks nothing, keeps no corpus and does not join its output.
+The format `corpora` is JSON Lines, with a synced HDF5 file of ids and tokenizer for each input file.
 """
 
 import bz2
@@ -108,11 +109,28 @@ def batches(lists: Iterable[list[Any]]) -> Iterator[list[Any]]:
 def work(tokenizer_json: str, engine: str, format: str, paths: list[str], out: str) -> None:
     encode = engine_for(tokenizer_json, engine)
     dtype = np.uint32 if "xlm" in tokenizer_json else np.uint16
+    if format == "corpora":
+        return write_each(encode, tokenizer_json, paths, out)
     with open(out, "wb") as file:
         for texts in batches(texts for path in paths for texts in parse(format, path)):
             file.write(encode(texts).astype(dtype))
         file.flush()
         os.fsync(file.fileno())
+    return None
+
+
+def write_each(encode: Callable[[list[Any]], np.ndarray], tokenizer_json: str, paths: list[str], out: str) -> None:
+    import h5py
+
+    tokenizer = np.fromfile(tokenizer_json, np.uint8)
+    for number, path in enumerate(paths):
+        with h5py.File(f"{out}.{number}.h5", "w") as file:
+            file["tokens"] = np.concatenate(
+                [encode(texts).astype(np.uint16) for texts in batches(parse("jsonl", path))]
+            )
+            file["tokenizer"] = tokenizer
+            file.flush()
+            os.fsync(file.id.get_vfd_handle())
 
 
 def main(tokenizer_json: str, engine: str, format: str, source: str, out: str) -> None:

@@ -45,7 +45,7 @@ PATHS = {
     "300,000 files": ("tiny-files", "", "text"),
     "10 million lines": ("lines", "", "lines"),
     "One 1 GB document": ("gigabyte", "gigabyte-in-pieces", "text"),
-    "200 corpora": ("many-corpora", "", "jsonl"),
+    "200 corpora": ("many-corpora", "", "corpora"),
 }
 NO_RANKS = "[adaptive]\nenabled = false\n"
 
@@ -240,7 +240,7 @@ class Bench:
     def _against_limit(self, source: Path, tokenizer: Path, engine: str, parser: str, for_limit: Path) -> list[object]:
         start_cold([self.out], [for_limit])
         limit = self._limit(tokenizer, engine, parser, for_limit)
-        ours = self._cold([source], PYTHON, HERE / "without_dagster.py")
+        ours = self._cold([source], PYTHON, HERE / "without_dagster.py", "tokens")
         return [ours.seconds, limit.seconds, ours.seconds / limit.seconds, int(ours.megabytes)]
 
     def _limit(self, tokenizer: Path, engine: str, parser: str, source: Path) -> Figures:

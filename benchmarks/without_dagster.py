@@ -1,16 +1,32 @@
-"""What `tok-assets build` does, less Dagster. Prints the processor time of this process: the driver's serial share."""
+"""What `tok-assets build` does, less Dagster: without_dagster.py [tokenizer | tokens]
 
-import gc
+It stops after the asset named, and prints the processor time of this process: the driver's serial share.
+"""
+
+import os
+import sys
 import time
 
-from tok_assets import pipeline
+from tok_assets import pipeline, stages
 from tok_assets.config import load_settings
+from tok_assets.memory import collect_seldom
 from tok_assets.run import Run
 
-if __name__ == "__main__":
-    gc.set_threshold(100_000, 50, 100)  # As the command does.
+
+def main(last_asset: str = "") -> None:
+    collect_seldom()
     with Run(load_settings()) as run:
         run.pool.fork_workers()
         started = time.process_time()
-        pipeline.build(run)
-        print(time.process_time() - started)
+        if not last_asset:
+            pipeline.build(run)
+        else:
+            tokenizer = pipeline.begin_build(run)
+        if last_asset == "tokens":
+            run.each(lambda name: stages.current_tokens(run, name, tokenizer), run.sources)
+        print(time.process_time() - started, flush=True)
+    os._exit(0)  # As the command does.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

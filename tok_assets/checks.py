@@ -19,8 +19,10 @@ from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged
 from tok_assets.run import Run
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Tokenizer
+from tok_assets.tokenizer.reference import Reference
 
 SAMPLE_DOCS = 8
+SAMPLE_SPACING = 1 << 20  # Tokens for each beyond two, so that many small corpora cost little.
 SAMPLE_STRETCH = 1 << 16  # Tokens from each sampled document on, and the longest text that is encoded again.
 MAX_UNKNOWN_SHARE = 0.01
 MAX_REPEATED_SHARE = 0.05
@@ -57,7 +59,8 @@ class Subject:
         """Evenly spread stretches: the first document's number, the ids, and where documents start among them."""
         n_docs, n_tokens = self.tokens.places["docs"].length, self.tokens.places["tokens"].length
         sample = []
-        for number in sorted({at * n_docs // SAMPLE_DOCS for at in range(SAMPLE_DOCS)} if n_docs else ()):
+        n_sampled = min(SAMPLE_DOCS, 2 + n_tokens // SAMPLE_SPACING)
+        for number in sorted({at * n_docs // n_sampled for at in range(n_sampled)} if n_docs else ()):
             docs = np.append(self.tokens.read("docs", number, min(number + SAMPLE_STRETCH // 16, n_docs)), n_tokens)
             start = int(np.clip(docs[0], 0, n_tokens - 1))
             ids = self.tokens.read("tokens", start, min(start + SAMPLE_STRETCH, n_tokens))
@@ -111,12 +114,11 @@ def sample_matches_reference(subject: Subject) -> str | None:
     texts = {number: text for number, text in texts.items() if len(text.encode()) < SAMPLE_STRETCH - 4}
     if not texts:
         return None
-    job = Job(subject.tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts, expected_bytes=0)
-    # A worker has a large tokenizer in memory already. With Dask, text stays off the network.
-    on_worker = len(tokenizer.json) > LARGE_JSON_BYTES and not subject.run.settings.compute.scheduler
-    (encoded,) = (subject.run.pool.map if on_worker else map)(
-        functools.partial(_reference_ids, job), [[*texts.values()]]
-    )
+    if reference := local_reference(subject.run, tokenizer):
+        encoded = reference.encode([*texts.values()])
+    else:
+        job = Job(subject.tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts, expected_bytes=0)
+        (encoded,) = subject.run.pool.map(functools.partial(_reference_ids, job), [[*texts.values()]])
     references = dict(zip(texts, encoded, strict=True))
     for number, ids, starts in subject.sample:
         if number in references:
@@ -124,6 +126,13 @@ def sample_matches_reference(subject: Subject) -> str | None:
             if len(expected) != starts[1] or not np.array_equal(ids[: len(expected)], expected[: len(ids)]):
                 return f"document {number} does not have the reference's ids"
     return None
+
+
+def local_reference(run: Run, tokenizer: Tokenizer) -> Reference | None:
+    """None for a large tokenizer, which a worker has in memory already; but with Dask, text stays off the network."""
+    if len(tokenizer.json) > LARGE_JSON_BYTES and not run.settings.compute.scheduler:
+        return None
+    return run.once(("reference", tokenizer.fingerprint), lambda: Reference(tokenizer.json, tokenizer.separator))
 
 
 def _reference_ids(job: Job, texts: list[str]) -> list[Ids]:
@@ -184,11 +193,12 @@ CHECKS = (
 )
 
 
-def fault_of(run: Run, check: Check, name: str | None) -> str | None:
+def fault_of(subject: Subject, check: Check) -> str | None:
     """An output that fails a blocking check is marked, so that the next build makes it anew."""
+    run, name = subject.run, subject.name
 
     def work() -> str | None:
-        fault = check.find_fault(Subject(run, name))
+        fault = check.find_fault(subject)
         if fault and check.is_blocking:
             run.store.mark_damaged(run.store.path(check.asset, name))
         return fault
@@ -197,6 +207,7 @@ def fault_of(run: Run, check: Check, name: str | None) -> str | None:
 
 
 def require(run: Run, asset: str, name: str | None) -> None:
+    subject = Subject(run, name)
     for check in CHECKS:
-        if check.asset == asset and check.is_blocking and (fault := fault_of(run, check, name)):
+        if check.asset == asset and check.is_blocking and (fault := fault_of(subject, check)):
             raise Damaged(f"{run.store.path(asset, name)} is damaged: {fault}. Run `tok-assets build` to remake it.")

@@ -3,7 +3,6 @@
 import argparse
 import atexit
 import dataclasses
-import gc
 import importlib
 import os
 import resource
@@ -13,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tok_assets.errors import UserError
+from tok_assets.memory import collect_seldom
 from tok_assets.training.exports.options import FORMATS, ExportOptions
 
 
@@ -89,7 +89,7 @@ def run_command(argv: Sequence[str] | None = None) -> int:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here multiplies matrices; its threads spin at start.
-    gc.set_threshold(100_000, 50, 100)  # Importing Dagster makes a million objects and no garbage.
+    collect_seldom()
     sys.setswitchinterval(0.0005)  # The threads that feed the workers share the interpreter with that import.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with suppress(ValueError, OSError):  # An export holds every corpus open, and the usual limit is 1,024 files.

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+import numpy.typing as npt
 
 from tok_assets.arrays.layout import Ids, Int64s
 
@@ -19,8 +20,8 @@ class Texts(NamedTuple):
     sizes: Int64s
 
     @classmethod
-    def of(cls, texts: Sequence[bytes]) -> Self:
-        return cls(BORDER.join([b"", *texts]), np.fromiter(map(len, texts), np.int64, len(texts)))
+    def of(cls, texts: Sequence[bytes], sizes: npt.ArrayLike | None = None) -> Self:
+        return cls(BORDER.join([b"", *texts]), np.array([*map(len, texts)] if sizes is None else sizes, np.int64))
 
     def each(self) -> Iterator[bytes]:
         start = 0

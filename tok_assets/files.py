@@ -16,9 +16,9 @@ WRITE_BYTES = 1 << 18
 def publish(temporary: Path, target: Path) -> None:
     """Make a finished file appear at `target`, whole, even if the power fails next."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    _sync(temporary)
+    sync(temporary)
     temporary.replace(target)
-    _sync(target.parent)
+    sync(target.parent)
 
 
 @contextmanager
@@ -56,21 +56,23 @@ def write_at(fd: int, data: Any, offset: int) -> None:
 
 
 @contextmanager
-def syncing(path: Path) -> Iterator[None]:
+def syncing(path: Path, *, is_cache: bool = False) -> Iterator[None]:
     """Keep the disk busy while others write to `path`, so that the sync at the end has little left to do."""
     done = threading.Event()
 
     def keep_syncing() -> None:
         while not done.wait(0.05):
-            _sync(path)
+            sync(path)
 
-    with ThreadPoolExecutor(1) as thread:
-        syncs = thread.submit(keep_syncing)
-        try:
-            yield
-        finally:
-            done.set()
-    syncs.result()  # A write error is reported to one sync only.
+    thread = ThreadPoolExecutor(1)
+    syncs = thread.submit(keep_syncing)
+    try:
+        yield
+    finally:
+        done.set()
+        thread.shutdown(wait=not is_cache)
+    if not is_cache:
+        syncs.result()  # A write error is reported to one sync only.
 
 
 def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:
@@ -96,6 +98,6 @@ def _advise(fd: int, offset: int, n_bytes: int, advice: str) -> None:
             os.posix_fadvise(fd, offset, n_bytes, getattr(os, advice))
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     with descriptor(path) as fd:
         os.fsync(fd)

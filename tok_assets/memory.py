@@ -1,9 +1,15 @@
-"""Hints to glibc's allocator. With any other they do nothing."""
+"""Hints to the garbage collector and to glibc's allocator. Any other allocator gets none."""
 
 import ctypes
+import gc
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def collect_seldom() -> None:
+    """Dagster's modules and a vocabulary are a million objects, and none of them garbage."""
+    gc.set_threshold(1_000_000, 10, 10)
 
 
 def keep_freed_buffers() -> None:

@@ -3,24 +3,31 @@
 import dataclasses
 from collections.abc import Iterable
 
-from tok_assets import fits, stages
+from tok_assets import checks, fits, stages
 from tok_assets.arrays.file import ArrayFile
 from tok_assets.config import DEFAULT_TOKENIZER, ExportSettings, Settings
 from tok_assets.errors import UserError
 from tok_assets.fingerprints import fingerprint
 from tok_assets.run import Outcome, Run
+from tok_assets.tokenizer.model import Tokenizer
 
 
 def build(run: Run) -> None:
     """Every corpus, with the tokenizer and the rank map refitted."""
-    names = list(run.sources)
-    # Reading waits for the disk and encoding for the cores, so a corpus that is read does not wait for the others.
-    run.in_background(lambda: run.each(lambda name: stages.read(run, name), names))
-    fits.save_tokenizer(run, fits.fit_tokenizer(run))
-    tokenizer = fits.kept_tokenizer(run)
+    names, tokenizer = list(run.sources), begin_build(run)
     stages.catch_up(run, names, tokenizer)
     if run.settings.adaptive.enabled:
         stages.catch_up(run, names, tokenizer, stages.save_checked(run, fits.fit_rank_map(run)))
+
+
+def begin_build(run: Run) -> Tokenizer:
+    """Fit the tokenizer while the corpora are read."""
+    names = list(run.sources)
+    run.in_background(lambda: run.each(lambda name: stages.read(run, name), names))
+    fit = fits.fit_tokenizer(run)
+    run.save_meanwhile(lambda: fits.save_tokenizer(run, fit))
+    run.in_background(lambda: checks.local_reference(run, fit.tokenizer))  # Otherwise the workers would wait for it.
+    return fit.tokenizer
 
 
 def refresh(run: Run, names: list[str]) -> dict[str, UserError]:

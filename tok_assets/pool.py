@@ -1,6 +1,5 @@
 """Where part functions run: in this process, on its cores, or on a Dask cluster."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -15,13 +14,13 @@ from typing import TypeVar
 
 from tok_assets.config import ComputeSettings
 from tok_assets.errors import UserError
-from tok_assets.memory import keep_freed_buffers
+from tok_assets.memory import collect_seldom, keep_freed_buffers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
-TASK_BYTES = 16 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
+TASK_BYTES = 8 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
 
 
 class Pool:
@@ -29,10 +28,11 @@ class Pool:
 
     def __init__(self, settings: ComputeSettings) -> None:
         self.n_workers = settings.workers or _usable_cores()
+        self.task_bytes = TASK_BYTES
         self._scheduler = settings.scheduler
         self._executor: Executor | None = None
         self._forked: Executor | None = None
-        self._expected_bytes = 0
+        self.expected_bytes = 0
         self._closed = False
         self._lock = threading.Lock()
         self._cleanup = ExitStack()
@@ -51,25 +51,31 @@ class Pool:
     def expect(self, n_bytes: int) -> None:
         """Announce work on `n_bytes` of text or ids."""
         with self._lock:
-            self._expected_bytes += n_bytes
+            self.expected_bytes += n_bytes
             if self._executor or self._closed or not n_bytes:
                 return
             if self._scheduler:
                 self._executor = self._connect(self._scheduler)
-            elif self.n_workers > 1 and self._expected_bytes > INLINE_BYTES:
+            elif self.n_workers > 1 and self.expected_bytes > INLINE_BYTES:
                 self._executor = self._forked or self._start_processes()
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in order. Items are drawn only a little ahead, so memory stays flat."""
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        is_trivial: Callable[[Item], bool] | None = None,
+    ) -> Iterator[Result]:
+        """Results in order. Items are drawn only a little ahead, so memory stays flat; trivial ones stay here."""
         running: deque[Future[Result]] = deque()
         try:
             for item in items:
                 if self._closed:
                     raise CancelledError
-                if self._executor is None:
-                    yield function(item)
-                    continue
-                running.append(self._executor.submit(function, item))
+                if self._executor is None or (is_trivial and is_trivial(item)):
+                    (future := Future[Result]()).set_result(function(item))
+                else:
+                    future = self._executor.submit(function, item)
+                running.append(future)
                 while running and (running[0].done() or len(running) > 2 * self.n_workers):
                     yield running.popleft().result()
             while running:
@@ -129,9 +135,9 @@ def _serve(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
-    gc.set_threshold(100_000, 50, 100)  # A vocabulary is many objects, and none of them garbage.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
+    collect_seldom()
     keep_freed_buffers()
 
     import loky.process_executor

@@ -16,7 +16,7 @@ from tok_assets.store import Store
 
 Result = TypeVar("Result")
 
-CORPORA_AT_ONCE = 3  # So that one corpus's start, end and sync leave no core idle.
+CORPORA_PER_WORKER = 3  # At once, so that one corpus's start, end and syncs leave no core idle.
 
 
 class Outcome(NamedTuple):
@@ -38,6 +38,8 @@ class Run:
         self.outcomes: dict[tuple[str, str | None], Outcome] = {}
         self._steps: dict[Hashable, Future[Any]] = {}
         self._threads: list[ThreadPoolExecutor] = []
+        self._savers = self._new_threads(CORPORA_PER_WORKER * self.pool.n_workers)
+        self._saves: set[Future[Any]] = set()  # Those that are under way, or have failed.
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -80,7 +82,7 @@ class Run:
 
     def each(self, work: Callable[[str], Result], names: Iterable[str]) -> dict[str, Result]:
         """`work` for several corpora side by side. The first error ends the wait."""
-        threads = self._new_threads(CORPORA_AT_ONCE)
+        threads = self._new_threads(CORPORA_PER_WORKER * self.pool.n_workers)
         futures = {name: threads.submit(work, name) for name in names}
         try:
             done = wait(futures.values(), return_when=FIRST_EXCEPTION).done
@@ -90,6 +92,16 @@ class Run:
 
     def in_background(self, work: Callable[[], Result]) -> Future[Result]:
         return self._new_threads(1).submit(work)
+
+    def save_meanwhile(self, save: Callable[[], object]) -> None:
+        """A small file's syncs queue behind the large files, and the workers need not wait for that."""
+        self._saves.add(future := self._savers.submit(save))
+        future.add_done_callback(lambda done: done.cancelled() or done.exception() or self._saves.discard(done))
+
+    def finish_saves(self) -> None:
+        """Before anything appears that was made from what they save."""
+        for save in self._saves.copy():
+            save.result()
 
     def _new_threads(self, n_threads: int) -> ThreadPoolExecutor:
         self._threads.append(threads := ThreadPoolExecutor(n_threads, "tok-assets"))

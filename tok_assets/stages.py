@@ -66,7 +66,12 @@ def save_arrays(run: Run, plan: Plan) -> ArrayFile:
         stored, started = run.store.arrays(plan.asset, plan.name), time.monotonic()
         if stored and stored.fingerprint == plan.fingerprint:
             return stored
-        reused_share = run.store.write_arrays(plan, lambda new: _keep_earlier_ranks(run, plan, stored, new))
+
+        def before_replacing(new: Path) -> None:
+            run.finish_saves()
+            _keep_earlier_ranks(run, plan, stored, new)
+
+        reused_share = run.store.write_arrays(plan, before_replacing)
         run.outcomes[plan.asset, plan.name] = Outcome(time.monotonic() - started, reused_share)
         return ArrayFile.open(run.store.path(plan.asset, plan.name))
 
@@ -76,8 +81,15 @@ def save_arrays(run: Run, plan: Plan) -> ArrayFile:
 def save_checked(run: Run, plan: Plan) -> ArrayFile:
     """Outside Dagster too, a blocking check keeps an output from what follows."""
     file = save_arrays(run, plan)
+    run.finish_saves()
     checks.require(run, plan.asset, plan.name)
     return file
+
+
+def current_tokens(run: Run, name: str, tokenizer: Tokenizer) -> ArrayFile:
+    corpus = read(run, name)
+    run.save_meanwhile(lambda: save_corpus(run, corpus))
+    return save_checked(run, plan_tokens(run, corpus, tokenizer))
 
 
 def catch_up(
@@ -86,7 +98,7 @@ def catch_up(
     """Bring corpora up to date through `counts`, and with a rank map through `adaptive`. Returns their counts."""
 
     def work(name: str) -> ArrayFile:
-        tokens = save_checked(run, plan_tokens(run, save_corpus(run, read(run, name)), tokenizer))
+        tokens = current_tokens(run, name, tokenizer)
         counts = save_checked(run, plan_counts(run, name, tokens))
         if rank_map:
             save_checked(run, plan_adaptive(run, name, tokens, rank_map))

@@ -8,6 +8,7 @@ dagster/        the Dagster home, unless DAGSTER_HOME names another
 """
 
 import fcntl
+import itertools
 import os
 import secrets
 import shutil
@@ -166,10 +167,12 @@ class Store:
         return [File(os.fsdecode(path), size, stamp) for path, size, stamp in rows]
 
     def write_corpus(self, corpus: Corpus, files: list[File], report: Iterable[Problem]) -> None:
-        with atomic(self.report_path(corpus.name)) as temporary, temporary.open("wb") as lines:
-            lines.writelines(msgspec.json.encode(problem) + b"\n" for problem in report)
-        if not self.report_path(corpus.name).stat().st_size:
-            self.report_path(corpus.name).unlink()
+        lines = (msgspec.json.encode(problem) + b"\n" for problem in report)
+        if first := next(lines, None):
+            with atomic(self.report_path(corpus.name)) as temporary, temporary.open("wb") as file:
+                file.writelines(itertools.chain([first], lines))
+        else:
+            self.report_path(corpus.name).unlink(missing_ok=True)
         _write_record(corpus.folder / "files", [(os.fsencode(path), size, stamp) for path, size, stamp in files])
         _write_record(corpus.folder / "manifest", corpus.manifest)
         used = {Path(pack.name).stem for pack in corpus.packs()}

@@ -87,11 +87,7 @@ def read_array(fd: int, offset: int, length: int, dtype: npt.DTypeLike) -> Array
 
 
 def write_file(path: Path, datasets: Mapping[str, Array | Reserved], attributes: Mapping[str, object]) -> ArrayFile:
-    """Write the header and the given arrays, and leave reserved datasets as they are.
-
-    Datasets stand in the order given. So a file can be written again with its last dataset longer,
-    and what was streamed there meanwhile stays in place.
-    """
+    """Write the header and the given arrays, and leave reserved datasets as they are."""
     header, places = _Recording(), {}
     early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -112,6 +108,15 @@ def write_file(path: Path, datasets: Mapping[str, Array | Reserved], attributes:
                 write_at(fd, np.ascontiguousarray(data), places[name].offset)
         os.ftruncate(fd, header.size)
     return ArrayFile(path, dict(attributes), places)
+
+
+def resize(file: ArrayFile, name: str, length: int) -> None:
+    """Give the last dataset its true length. Datasets stand in order, so what was streamed there stays in place."""
+    datasets = {
+        each: Reserved(length if each == name else place.length, place.dtype) for each, place in file.places.items()
+    }
+    resized = write_file(file.path, datasets, file.attributes)
+    assert all(place.offset == file.places[each].offset for each, place in resized.places.items() if place.length)
 
 
 class _Recording(io.RawIOBase):

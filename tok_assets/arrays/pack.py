@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, write_file
+from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, resize, write_file
 from tok_assets.arrays.layout import id_dtype
 from tok_assets.arrays.relay import Relay
 from tok_assets.arrays.sections import Section, encode_section, sections_of
 from tok_assets.arrays.stretches import ROW, Arrays, DamagedFile, Stretch, stretches_of
+from tok_assets.config import ComputeSettings
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.files import descriptor, syncing, write_at
@@ -40,7 +41,7 @@ class Job(NamedTuple):
     corpus_folder: Path
     encoding: str
     facts: Facts
-    expected_bytes: int | None  # None asks for the reference engine alone.
+    expected_bytes: int | None  # Of the whole run, for the choice of engine. None asks for the reference engine alone.
 
     @property
     def relay(self) -> Relay:
@@ -88,8 +89,25 @@ def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
 def plan_tokens(
     corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress
 ) -> Plan:
-    write = functools.partial(_write, corpus, tokenizer, earlier, pool, progress)
+    def write(path: Path) -> float:
+        if corpus.n_bytes > pool.task_bytes:
+            return _write(corpus, tokenizer, earlier, pool, progress, path)
+        # One task in any case. With hundreds of such corpora, laying their files out would keep the driver busy.
+        pool.expect(corpus.n_bytes)
+        advance = progress.expect("Encoding", corpus.n_bytes)
+        (reused_share,) = pool.map(
+            functools.partial(write_alone, corpus, tokenizer, earlier, pool.expected_bytes), [path]
+        )
+        advance(corpus.n_bytes)
+        return reused_share
+
     return Plan("tokens", corpus.name, tokens_fingerprint(corpus, tokenizer), write)
+
+
+def write_alone(corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, run_bytes: int, path: Path) -> float:
+    """Runs on a worker."""
+    (pool := Pool(ComputeSettings(workers=1))).expect(run_bytes)
+    return _write(corpus, tokenizer, earlier, pool, Progress(), path)
 
 
 def _write(
@@ -101,14 +119,22 @@ def _write(
     pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter.
     advance = progress.expect("Encoding", corpus.n_bytes)
 
-    output = _lay_out(path, corpus, tokenizer, len(sections), n_tokens=1)
-    job = Job(output, corpus.folder, encoding, tokenizer.facts, new_bytes)
+    datasets: dict[str, Array | Reserved] = {
+        "tokenizer": np.frombuffer(tokenizer.json, np.uint8),
+        "parts": Reserved(len(sections) * ROW.itemsize // 8, "<u8"),
+        "docs": Reserved(corpus.n_docs, "<i8"),
+        "hashes": Reserved(corpus.n_docs, "<u8"),
+        "tokens": Reserved(1, id_dtype(tokenizer.vocab_size)),  # Its length is known only at the end.
+    }
+    output = write_file(path, datasets, tokens_attributes(corpus, tokenizer))
+    job = Job(output, corpus.folder, encoding, tokenizer.facts, pool.expected_bytes)
     job.relay.announce(0, 0)
     n_rows = n_tokens = 0
     try:
         encoded = pool.map(functools.partial(encode_batch, job), _batches(sections))
         with syncing(path), descriptor(path, os.O_WRONLY) as fd:
-            for batch in pool.map(functools.partial(place_batch, job), _with_places(encoded, job.relay)):
+            with_places = _with_places(encoded, job.relay)
+            for batch in pool.map(functools.partial(place_batch, job), with_places, lambda batch: batch.is_placed):
                 rows = np.array([stretch[:4] for stretch in batch.stretches], ROW)
                 write_at(fd, rows.view(np.uint8), output.places["parts"].offset + n_rows * ROW.itemsize)
                 n_rows += len(rows)
@@ -117,8 +143,7 @@ def _write(
     finally:
         for leftover in (job.relay.path, *path.parent.glob("*.ids")):
             leftover.unlink(missing_ok=True)
-    finished = _lay_out(path, corpus, tokenizer, len(sections), n_tokens)
-    assert not n_tokens or finished.places["tokens"].offset == output.places["tokens"].offset
+    resize(output, "tokens", n_tokens)
     return 1 - new_bytes / corpus.n_bytes if corpus.n_bytes else 0.0
 
 
@@ -166,17 +191,6 @@ def _place(job: Job, batch: Batch, in_memory: dict[Stretch, Arrays]) -> Batch:
         first_token += stretch.n_tokens
         first_doc += stretch.n_docs
     return batch._replace(is_placed=True)
-
-
-def _lay_out(path: Path, corpus: Corpus, tokenizer: Tokenizer, n_sections: int, n_tokens: int) -> ArrayFile:
-    datasets: dict[str, Array | Reserved] = {
-        "tokenizer": np.frombuffer(tokenizer.json, np.uint8),
-        "parts": Reserved(n_sections * ROW.itemsize // 8, "<u8"),
-        "docs": Reserved(corpus.n_docs, "<i8"),
-        "hashes": Reserved(corpus.n_docs, "<u8"),
-        "tokens": Reserved(n_tokens, id_dtype(tokenizer.vocab_size)),
-    }
-    return write_file(path, datasets, tokens_attributes(corpus, tokenizer))
 
 
 def _with_stored(sections: list[Section], earlier: ArrayFile | None, work_folder: Path) -> list[Section]:

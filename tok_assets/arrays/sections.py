@@ -47,7 +47,7 @@ def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
         texts, index = part.read(folder)
         packed, hashes = encoder.pack(texts), index["hash"]
         for span in part.spans:
-            packs.release(folder, span)
+            packs.release(folder, span, 0, span.text_bytes + span.index_bytes)
     assert packed.tokens.max(initial=0) < facts.vocab_size
     assert len(packed.docs) == len(hashes) and (packed.tokens[packed.docs] == facts.separator).all()
     return Arrays(
@@ -65,7 +65,6 @@ def _encode_long(section: Section, folder: Path, encoder: Encoder) -> Packed:
     except UserError as error:
         file, line = packs.origin(span, *packs.read_index(folder, span), 0)
         raise type(error)(f"{file}:{line}: {error}") from None
-    opening = encoder.facts.opening if section.start == 0 else []
-    return Packed(
-        np.concatenate([opening, *pieces], dtype=np.uint32, casting="unsafe"), np.zeros(len(opening[:1]), np.int64)
-    )
+    packs.release(folder, span, section.start, section.stop)
+    opening = np.array(encoder.facts.opening if section.start == 0 else [], id_dtype(encoder.facts.vocab_size))
+    return Packed(np.concatenate([opening, *pieces]), np.zeros(len(opening[:1]), np.int64))

@@ -5,6 +5,7 @@ import posixpath
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -24,10 +25,13 @@ from tok_assets.corpus.sources import Source, stamp_of, unpacked_copy_error
 from tok_assets.corpus.streams import Piece
 from tok_assets.documents import BORDER
 from tok_assets.errors import UserError, printable
-from tok_assets.files import descriptor, release_cache
+from tok_assets.files import descriptor, sync, syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
+
+# More text than this goes to the disk while it is read, since only then can its pages be freed for the ids.
+WRITE_BEHIND_BYTES = 64 << 20
 
 
 class Task(NamedTuple):
@@ -69,6 +73,8 @@ def read_task(task: Task) -> Pack:
     temporary = task.pack.with_suffix(f".{secrets.token_hex(4)}.partial")
     try:
         with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, ExitStack() as stack:
+            if task.share is None and task.files[0].size > WRITE_BEHIND_BYTES:
+                stack.enter_context(syncing(temporary, is_cache=True))
             reading = Reading(task.settings, _reporter(task.pack.with_suffix(".report"), stack), task.is_dataset)
             writer = PackWriter(fd, task.pack.name, reading.tally, dedup=task.settings.dedup)
             for source_file in task.files:
@@ -132,12 +138,13 @@ def _read_groups(
     pool.expect(total_bytes + tasks.FILE_COST_BYTES * sum(map(len, groups.values())))
     advance = progress.expect("Reading", total_bytes)
     read: dict[str, list[Pack]] = {key: [] for key in groups}
+    behind = ThreadPoolExecutor(1)  # Its thread ends with its work, and a lost write shows in the checksums.
     for pack, (key, n_bytes, _) in zip(pool.map(read_task, (task for *_, task in work)), work, strict=True):
         if pack.failure:
             raise stop_at(_moved(pack.failure, sum(before.n_lines for before in read[key])), source)
         read[key].append(pack)
-        with descriptor(folder / pack.name) as fd:
-            release_cache(fd)  # Here and not on the worker, because it waits whenever the disk is busy.
+        if total_bytes > WRITE_BEHIND_BYTES:
+            behind.submit(sync, folder / pack.name)
         advance(n_bytes)
     return read
 

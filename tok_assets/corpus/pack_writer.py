@@ -4,9 +4,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import xxhash
 
 from tok_assets.arrays.layout import Int64s
@@ -17,16 +17,16 @@ from tok_assets.documents import BORDER, Texts
 from tok_assets.errors import printable
 from tok_assets.files import write_at
 
+_FEW_TEXTS = 256  # Smaller batches wait until they add up to these bytes.
 _FLUSH_BYTES = 1 << 19
 _SPACES = [space.encode() for space in map(chr, range(0x3001)) if space.isspace()]  # There is none above U+3000.
 _BLANK = re.compile(rb"(?:[\t-\r\x1c- ]++|%b)*+" % b"|".join(space for space in _SPACES if len(space) > 1))
 _STARTS_SPACE, _ENDS_SPACE = (np.isin(np.arange(256), [space[at] for space in _SPACES]) for at in (0, -1))
 
 
-class _LongDocument(NamedTuple):
-    hash: xxhash.xxh3_64
-    second_hash: xxhash.xxh32
-    is_blank: bool = True
+class _LongDocument:
+    def __init__(self) -> None:
+        self.hash, self.second_hash, self.is_blank = xxhash.xxh3_64(), xxhash.xxh32(), True
 
 
 class PackWriter:
@@ -39,47 +39,32 @@ class PackWriter:
         self._names: list[str] = []
         self._texts: list[bytes] = []
         self._lines: list[int] = []
-        self._counts: list[int] = []  # How many of the texts each of the last names has.
+        self._files: list[int] = []  # Places in `_names`.
         self._n_waiting_bytes = 0
         self._long: _LongDocument | None = None
         self._index: list[Index]
         self._start_span(0)
 
     def add(self, texts: list[bytes], lines: Sequence[int], file_name: str) -> None:
-        n_bytes = sum(map(len, texts))
-        if n_bytes > packs.max_part_bytes() and max(map(len, texts)) > packs.max_part_bytes():
-            return self._add_one_by_one(texts, lines, file_name)
+        if len(texts) > _FEW_TEXTS:
+            self._flush()
+            self._names.append(file_name)
+            numbers = np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
+            self._write_texts(texts, numbers, len(self._names) - 1)
+            return
+        self._files += [len(self._names)] * len(texts)
         self._names.append(file_name)
-        self._counts.append(len(texts))
         self._texts += texts
         self._lines += lines
-        self._n_waiting_bytes += n_bytes + 64
+        self._n_waiting_bytes += sum(map(len, texts)) + 64
         if self._n_waiting_bytes > _FLUSH_BYTES:
             self._flush()
-        return None
 
     def add_piece(self, piece: Piece, file_name: str) -> None:
-        """A long document is a span of its own. If its last piece never comes, what follows overwrites it."""
         if piece.is_first:
             self._flush()
-            self._end_span(ends_part=False)
-            self._long = _LongDocument(xxhash.xxh3_64(), xxhash.xxh32())
-            self._write(BORDER)
-        assert self._long is not None
-        self._write(piece.text)
-        self._long.hash.update(piece.text)
-        if self._dedup:
-            self._long.second_hash.update(piece.text)
-        long = self._long = self._long._replace(is_blank=self._long.is_blank and bool(_BLANK.fullmatch(piece.text)))
-        if piece.is_last and long.is_blank:
-            self._tally["empty"] += 1
-        elif piece.is_last:
-            size, second_hash = self._text_bytes - len(BORDER), long.second_hash.intdigest() * self._dedup
             self._names.append(file_name)
-            self._index = [
-                np.array([(long.hash.intdigest(), piece.line, size, len(self._names) - 1, second_hash)], INDEX)
-            ]
-            self._end_span(ends_part=True)
+        self._write_piece(piece, len(self._names) - 1)
 
     def finish(self, n_lines: int = 0, first_members: dict[str, str] | None = None) -> Pack:
         self._flush()
@@ -90,27 +75,52 @@ class PackWriter:
         os.ftruncate(self._fd, self._offset + self._text_bytes)
         return pack
 
-    def _add_one_by_one(self, texts: list[bytes], lines: Sequence[int], file_name: str) -> None:
-        for text, line in zip(texts, lines, strict=True):
-            if len(text) > packs.max_part_bytes():
-                self.add_piece(Piece(text, line, is_first=True, is_last=True), file_name)
-            else:
-                self.add([text], [line], file_name)
-
     def _flush(self) -> None:
-        if self._long:
+        if self._long:  # Its last piece never came, or it was blank. What follows overwrites it.
             self._long = None
             self._start_span(self._offset)
-        texts, index = self._texts, np.zeros(len(self._texts), INDEX)
-        index["line"] = self._lines
-        index["file"] = np.repeat(np.arange(len(self._names) - len(self._counts), len(self._names)), self._counts)
-        self._texts, self._lines, self._counts, self._n_waiting_bytes = [], [], [], 0
-        joined = Texts.of(texts)
+        waiting = self._texts, self._lines, self._files
+        self._texts, self._lines, self._files, self._n_waiting_bytes = [], [], [], 0
+        if waiting[0]:
+            self._write_texts(*waiting)
+
+    def _write_piece(self, piece: Piece, file: int) -> None:
+        """A long document is a span of its own."""
+        if piece.is_first:
+            self._end_span(ends_part=False)
+            self._long = _LongDocument()
+            self._write(BORDER)
+        long = self._long
+        assert long is not None
+        self._write(piece.text)
+        long.hash.update(piece.text)
+        long.second_hash.update(piece.text if self._dedup else b"")
+        long.is_blank = long.is_blank and bool(_BLANK.fullmatch(piece.text))
+        if piece.is_last and long.is_blank:
+            self._tally["empty"] += 1
+            self._flush()
+        elif piece.is_last:
+            size, second_hash = self._text_bytes - len(BORDER), long.second_hash.intdigest() * self._dedup
+            self._index = [np.array([(long.hash.intdigest(), piece.line, size, file, second_hash)], INDEX)]
+            self._end_span(ends_part=True)
+            self._long = None
+
+    def _write_texts(self, texts: list[bytes], lines: npt.ArrayLike, files: npt.ArrayLike) -> None:
+        index = np.zeros(len(texts), INDEX)
+        index["line"], index["file"], index["size"] = lines, files, np.fromiter(map(len, texts), np.int64, len(texts))
+        start = 0
+        for at in np.flatnonzero(index["size"] > packs.max_part_bytes()).tolist():
+            self._write_short(texts[start:at], index[start:at])
+            self._write_piece(Piece(texts[at], index["line"][at], is_first=True, is_last=True), index["file"][at])
+            start = at + 1
+        self._write_short(texts[start:] if start else texts, index[start:])
+
+    def _write_short(self, texts: list[bytes], index: Index) -> None:
+        joined = Texts.of(texts, index["size"])
         if blank := _blank_among(texts, joined):
             self._tally["empty"] += len(blank)
             texts, index = [text for at, text in enumerate(texts) if at not in blank], np.delete(index, [*blank])
-            joined = Texts.of(texts)
-        index["size"] = joined.sizes
+            joined = Texts.of(texts, index["size"])
         index["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
         if self._dedup:  # Among a billion documents, 64 bits alone would drop an innocent one in every 30 builds.
             index["second_hash"] = np.fromiter(map(xxhash.xxh32_intdigest, texts), np.uint32, len(texts))

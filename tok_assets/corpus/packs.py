@@ -3,7 +3,7 @@
     span     the texts, each after a BORDER | their index | the names of their files
     summary  a `Pack` | its checksum and size
 
-Packs are a cache, so they are not synced; each piece has a checksum, which is checked on every read.
+Packs are a cache, so nothing waits for them to reach the disk. Each piece has a checksum, checked on every read.
 """
 
 import os
@@ -116,10 +116,10 @@ def check_text(folder: Path, span: Span) -> None:
         raise discard(folder, span)
 
 
-def release(folder: Path, span: Span) -> None:
+def release(folder: Path, span: Span, start: int, stop: int) -> None:
     """Free the page cache that an encoded span holds, for its ids to take."""
     with descriptor(folder / span.pack) as fd:
-        release_cache(fd, span.offset, span.text_bytes + span.index_bytes)
+        release_cache(fd, span.offset + start, stop - start)
 
 
 def discard(folder: Path, span: Span) -> Damaged:

@@ -220,10 +220,12 @@ def after_last_line(block: bytes) -> int:
 
 def count_lines(data: bytes) -> int:
     """The number of line ends. On all but short texts, numpy is ten times as fast as `bytes.count`."""
-    if len(data) < 1 << 12:
+    if len(data) < 1 << 11:
         return data.count(b"\n")
-    view = np.frombuffer(data, np.uint8)
-    return sum(int(np.count_nonzero(view[at : at + BLOCK_BYTES] == 10)) for at in range(0, len(view), BLOCK_BYTES))
+    view, n_line_ends = np.frombuffer(data, np.uint8), 0
+    for at in range(0, len(view), BLOCK_BYTES):
+        n_line_ends += int(np.count_nonzero(view[at : at + BLOCK_BYTES] == 10))
+    return n_line_ends
 
 
 def first_bad_byte(data: bytes) -> int | None:

@@ -103,7 +103,7 @@ def _check_results(context: dg.AssetExecutionContext, run: Run, asset: str) -> I
     selected = {key.name for key in context.selected_asset_check_keys}
     for check in checks.CHECKS:
         if check.asset == asset and check.name in selected:
-            faults = {name: fault for name in names if (fault := checks.fault_of(run, check, name))}
+            faults = {name: fault for name in names if (fault := checks.fault_of(checks.Subject(run, name), check))}
             text = listing(f"{name or asset}: {fault}" for name, fault in faults.items())
             severity = dg.AssetCheckSeverity.ERROR if check.is_blocking else dg.AssetCheckSeverity.WARN
             metadata = {"fault": dg.MetadataValue.text(text)} if faults else None

@@ -73,7 +73,7 @@ class FastLane:
         n_opening = len(self._opening)
         data = texts.data if n_opening == 1 else texts.data.replace(BORDER, BORDER * n_opening)
         ends = np.cumsum(texts.sizes + n_opening * len(BORDER))
-        if len(data) != ends[-1]:  # A text holds the border itself.
+        if len(data) != ends[-1]:  # A text holds the border itself, here or below.
             return None
         tokens = self._encode(data, ends[np.flatnonzero(np.diff(ends // CALL_BYTES))].tolist())
         if tokens is None:
@@ -85,7 +85,8 @@ class FastLane:
         return Packed(tokens, borders[:, 0].astype(np.int64))
 
     def encode(self, text: bytes) -> Ids | None:
-        return None if BORDER in text else self._encode(text, [])
+        ids = self._encode(text, [])
+        return None if ids is None or ids.max(initial=0) == self._border else ids
 
     def _start(self) -> None:
         import gigatoken

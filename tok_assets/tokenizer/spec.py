@@ -98,7 +98,10 @@ def merge_pairs(spec: Spec) -> list[Sequence[str]]:
 
 
 def merge_results(spec: Spec) -> set[str]:
-    return {merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in spec["model"]["merges"]}
+    merges = spec["model"]["merges"]
+    if merges and isinstance(merges[0], str):  # The library takes all strings or all pairs.
+        return {merge.replace(" ", "") for merge in merges}
+    return {left + right for left, right in merges}
 
 
 def steps_of(component: Spec | None) -> list[Spec]:
