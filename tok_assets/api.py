@@ -36,9 +36,9 @@ def train_tokenizer(texts: Iterable[str], **options: Any) -> Tokenizer:
 
     training = {key: options.pop(key) for key in TrainSettings.__dataclass_fields__ if key in options}
     settings = parse_table(TokenizerSettings, options | {"train": training}, "tokenizer")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, closing(Pool(ComputeSettings())) as pool:
         corpus = _store(texts, Path(folder), Progress())
-        return train(corpus.texts, corpus.n_bytes, settings, lambda notice: warnings.warn(notice, stacklevel=3))
+        return train([corpus], settings, pool, lambda notice: warnings.warn(notice, stacklevel=3))
 
 
 def pack(

@@ -4,7 +4,6 @@
 """
 
 import dataclasses
-from collections.abc import Iterator
 
 import xxhash
 
@@ -59,15 +58,14 @@ def tokenizer_inputs(settings: Settings, corpora: list[Corpus]) -> str:
 def fit_tokenizer(run: Run) -> Fit:
     def work() -> Fit:
         run.hold()
-        read = run.each(lambda name: stages.save_corpus(run, stages.read(run, name)), tokenizer_corpora(run))
-        corpora = list(read.values())
+        corpora = list(run.each(lambda name: stages.current_corpus(run, name), tokenizer_corpora(run)).values())
         origin = tokenizer_settings(run.settings), tokenizer_inputs(run.settings, corpora)
-        stored = run.store.fit()
-        if stored and (stored.settings, stored.inputs) == origin:
-            return stored
-        tokenizer = _train(run, corpora) if run.settings.tokenizer.train else _load(run.settings)
-        return_freed_memory()
-        return Fit(tokenizer, *origin)
+        fit = run.store.fit()
+        if not fit or (fit.settings, fit.inputs) != origin:
+            fit = Fit(_train(run, corpora) if run.settings.tokenizer.train else _load(run.settings), *origin)
+            return_freed_memory()
+        run.finish_saves()
+        return fit
 
     return run.once("fit tokenizer", work)
 
@@ -168,12 +166,7 @@ def _train(run: Run, corpora: list[Corpus]) -> Tokenizer:
     from tok_assets.tokenizer.train import train
 
     n_bytes = sum(corpus.n_bytes for corpus in corpora)
-
-    def texts() -> Iterator[bytes]:
-        advance = run.progress.expect("Training", n_bytes)
-        for corpus in corpora:
-            for part in corpus.manifest.parts:
-                yield from part.read(corpus.folder)[0].each()
-                advance(part.n_bytes)
-
-    return train(texts, n_bytes, run.settings.tokenizer, run.progress.notice)
+    advance = run.progress.expect("Training", n_bytes)
+    tokenizer = train(corpora, run.settings.tokenizer, run.pool, run.progress.notice)
+    advance(n_bytes)
+    return tokenizer

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
-from tok_assets import checks, fits, stages
+from tok_assets import fits, stages
 from tok_assets.arrays.file import ArrayFile
 from tok_assets.config import DEFAULT_TOKENIZER, ExportSettings, Settings
 from tok_assets.errors import UserError
@@ -26,7 +26,6 @@ def begin_build(run: Run) -> Tokenizer:
     run.in_background(lambda: run.each(lambda name: stages.read(run, name), names))
     fit = fits.fit_tokenizer(run)
     run.save_meanwhile(lambda: fits.save_tokenizer(run, fit))
-    run.in_background(lambda: checks.local_reference(run, fit.tokenizer))  # Otherwise the workers would wait for it.
     return fit.tokenizer
 
 

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tok_assets.config import ComputeSettings
 from tok_assets.errors import UserError
@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 
 INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
 TASK_BYTES = 8 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
+# Nothing here multiplies matrices. Huge pages take a tenth off a training, whose tables outgrow the processor's.
+_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class Pool:
@@ -45,8 +47,8 @@ class Pool:
     def fork_workers(self) -> None:
         """For a process of our own that has no threads yet: forked workers need no imports, which saves 0.3 s."""
         if sys.platform == "linux" and self.n_workers > 1 and not self._scheduler and threading.active_count() == 1:
-            self._forked = self._start_processes(fork=True)
-            self._forked.submit(int)  # The processes start with the first task.
+            self._forked = forked = self._start_processes(self.n_workers, fork=True)
+            forked.submit(int)  # The processes start with the first task.
 
     def expect(self, n_bytes: int) -> None:
         """Announce work on `n_bytes` of text or ids."""
@@ -57,7 +59,7 @@ class Pool:
             if self._scheduler:
                 self._executor = self._connect(self._scheduler)
             elif self.n_workers > 1 and self.expected_bytes > INLINE_BYTES:
-                self._executor = self._forked or self._start_processes()
+                self._executor = self._forked or self._start_processes(self.n_workers)
 
     def map(
         self,
@@ -89,12 +91,25 @@ class Pool:
             if not self._closed:
                 wait(running)  # Nothing writes after we return. A cancelled future would crash loky's shutdown.
 
-    def _start_processes(self, *, fork: bool = False) -> Executor:
+    def apart(self, work: Callable[[], Result], n_bytes: int) -> Result:
+        """Long work that needs much memory, in a process that Ctrl-C can end and that takes the memory with it."""
+        if n_bytes <= INLINE_BYTES:
+            return work()
+        with self._lock:
+            if self._closed:
+                raise CancelledError
+            executor = self._start_processes(1)
+        try:
+            return executor.submit(work).result()
+        finally:
+            executor.shutdown(kill_workers=True)
+
+    def _start_processes(self, n_processes: int, *, fork: bool = False) -> Any:
         # By default loky, unlike multiprocessing, neither forks a threaded process nor runs the caller's script again.
         import loky
 
-        how = {"context": multiprocessing.get_context("fork")} if fork else {"env": {"OPENBLAS_NUM_THREADS": "1"}}
-        executor = loky.ProcessPoolExecutor(self.n_workers, initializer=_serve, initargs=(os.getpid(),), **how)
+        how = {"context": multiprocessing.get_context("fork")} if fork else {"env": _WORKER_ENVIRONMENT}
+        executor = loky.ProcessPoolExecutor(n_processes, initializer=_serve, initargs=(os.getpid(),), **how)
         self._cleanup.callback(executor.shutdown, kill_workers=True)
         return executor
 

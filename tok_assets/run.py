@@ -39,7 +39,7 @@ class Run:
         self._steps: dict[Hashable, Future[Any]] = {}
         self._threads: list[ThreadPoolExecutor] = []
         self._savers = self._new_threads(CORPORA_PER_WORKER * self.pool.n_workers)
-        self._saves: set[Future[Any]] = set()  # Those that are under way, or have failed.
+        self._saves: set[Future[Any]] = set()
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -95,13 +95,13 @@ class Run:
 
     def save_meanwhile(self, save: Callable[[], object]) -> None:
         """A small file's syncs queue behind the large files, and the workers need not wait for that."""
-        self._saves.add(future := self._savers.submit(save))
-        future.add_done_callback(lambda done: done.cancelled() or done.exception() or self._saves.discard(done))
+        self._saves.add(self._savers.submit(save))
 
     def finish_saves(self) -> None:
         """Before anything appears that was made from what they save."""
         for save in self._saves.copy():
             save.result()
+            self._saves.discard(save)
 
     def _new_threads(self, n_threads: int) -> ThreadPoolExecutor:
         self._threads.append(threads := ThreadPoolExecutor(n_threads, "tok-assets"))

@@ -86,10 +86,16 @@ def save_checked(run: Run, plan: Plan) -> ArrayFile:
     return file
 
 
-def current_tokens(run: Run, name: str, tokenizer: Tokenizer) -> ArrayFile:
+def current_corpus(run: Run, name: str) -> Corpus:
     corpus = read(run, name)
     run.save_meanwhile(lambda: save_corpus(run, corpus))
-    return save_checked(run, plan_tokens(run, corpus, tokenizer))
+    return corpus
+
+
+def current_tokens(run: Run, name: str, tokenizer: Tokenizer) -> ArrayFile:
+    # Made ready for the checks now, since afterwards the workers would wait for it.
+    run.once("prepare checks", lambda: run.in_background(lambda: checks.local_reference(run, tokenizer)))
+    return save_checked(run, plan_tokens(run, current_corpus(run, name), tokenizer))
 
 
 def catch_up(

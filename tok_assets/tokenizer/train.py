@@ -1,16 +1,20 @@
 """Train a byte-level BPE. ffbpe finds the merges; the JSON is built here."""
 
+import functools
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 
 import ffbpe
 import numpy as np
 
 from tok_assets.config import TokenizerSettings, TrainSettings
+from tok_assets.corpus.model import Corpus
 from tok_assets.documents import Texts
 from tok_assets.errors import UserError
-from tok_assets.pool import batched
+from tok_assets.pool import Pool, batched
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.tokenizer.pieces import word_borders
@@ -21,31 +25,41 @@ PIECE_BYTES = 1 << 16  # Long documents are sampled in pieces, so that one book 
 
 Sample = Callable[[], Iterator[tuple[bytes, bool]]]  # Pieces of text, and whether each starts its document.
 
+_never_freed: list[object] = []  # Taking a trainer apart would add 0.3 s to a process that is about to end.
 
-def train(
-    texts: Callable[[], Iterable[bytes]], n_bytes: int, settings: TokenizerSettings, notice: Callable[[str], None]
-) -> Tokenizer:
-    """`texts` gives the documents, `n_bytes` in all, anew on each call."""
+
+def train(corpora: list[Corpus], settings: TokenizerSettings, pool: Pool, notice: Callable[[str], None]) -> Tokenizer:
     options = settings.train
     assert options is not None
-    if not n_bytes:
+    if not (n_bytes := sum(corpus.n_bytes for corpus in corpora)):
         raise UserError("There is no training text to train a tokenizer on. Add some, or set [tokenizer] load.")
-
-    def sample() -> Iterator[tuple[bytes, bool]]:
-        return _draw_evenly(texts(), options.sample_bytes / n_bytes)
-
-    merges = _learn_merges(_prepared(sample, settings), options)
-    learned = list(dict.fromkeys(left + right for left, right in merges))
-    tokenizer = _assemble(learned, merges, settings)
-    if (n_tokens := 256 + len(merges) + len(options.specials)) < options.vocab_size:
+    try:
+        tokenizer, n_merges = pool.apart(functools.partial(_train, corpora, n_bytes, settings, os.getpid()), n_bytes)
+    except BrokenExecutor:
+        raise UserError("Training was killed, most likely for lack of memory. Lower sample_bytes.") from None
+    if (n_tokens := 256 + n_merges + len(options.specials)) < options.vocab_size:
         notice(
             f"The training text is too small for vocab_size = {options.vocab_size}: it gives a smaller vocabulary, "
             f"of {n_tokens} tokens. For more, add text or lower min_frequency."
         )
+    return tokenizer
+
+
+def _train(corpora: list[Corpus], n_bytes: int, settings: TokenizerSettings, caller: int) -> tuple[Tokenizer, int]:
+    """The tokenizer, and how many merges it has. `caller` is a process id."""
+    options = settings.train
+    assert options is not None
+
+    def sample() -> Iterator[tuple[bytes, bool]]:
+        return _draw_evenly((text for corpus in corpora for text in corpus.texts()), options.sample_bytes / n_bytes)
+
+    merges = _learn_merges(_prepared(sample, settings), options, is_apart=os.getpid() != caller)
+    learned = list(dict.fromkeys(left + right for left, right in merges))
+    tokenizer = _assemble(learned, merges, settings)
     if options.sort_by_frequency:
         counts = _count_ids(sample, tokenizer)[256 : 256 + len(learned)]
         tokenizer = _assemble([learned[at] for at in np.argsort(-counts, kind="stable")], merges, settings)
-    return tokenizer
+    return tokenizer, len(merges)
 
 
 def _draw_evenly(texts: Iterable[bytes], share: float) -> Iterator[tuple[bytes, bool]]:
@@ -87,7 +101,7 @@ def _library_lowercase() -> Callable[[bytes], bytes]:
     return lowercase
 
 
-def _learn_merges(texts: Iterator[bytes], options: TrainSettings) -> list[list[str]]:
+def _learn_merges(texts: Iterator[bytes], options: TrainSettings, *, is_apart: bool) -> list[list[str]]:
     trainer = ffbpe.BpeTrainer(
         [],
         unit="byte",
@@ -97,8 +111,10 @@ def _learn_merges(texts: Iterator[bytes], options: TrainSettings) -> list[list[s
     )
     trainer.add_words(count_words(texts))
     trainer.train(options.vocab_size - len(options.specials))
+    if is_apart:
+        _never_freed.append(trainer)
     with tempfile.TemporaryDirectory() as folder:  # The library hands out its merges as a file only.
-        trainer.save_files(Path(folder, "vocab"), Path(folder, "merges"), format="gpt2")
+        trainer.validate_model().save_merges_txt(Path(folder, "merges"), format="gpt2")
         lines = Path(folder, "merges").read_text("utf-8").split("\n")
     return [line.split(" ")[:2] for line in lines if line]
 

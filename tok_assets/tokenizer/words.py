@@ -1,27 +1,37 @@
 """Count the words of a training sample, as a byte-level BPE divides them."""
 
+import io
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from gigatoken.gigatoken_rs import pretokenized_counts
 
 from tok_assets.files import descriptor
-from tok_assets.pool import batched
 
+CALL_BYTES = 320 << 20  # Holds the default sample. Adding up several calls' counts takes a third as long again.
 _BETWEEN_TEXTS = b"\xff"  # No UTF-8 text has this byte.
 
 
 def count_words(texts: Iterable[bytes]) -> list[tuple[str, int]]:
     """With gigatoken in place of ffbpe's own counter, a training takes about a tenth less time."""
-    counts: dict[bytes, int] = {}
-    for batch in batched(texts, lambda text: len(text) + 64, 32 << 20):
+    counts: list[tuple[bytes, int]] = []
+    for joined in _joined(texts):
         with _quiet():
-            found = pretokenized_counts(_BETWEEN_TEXTS.join(batch), _BETWEEN_TEXTS)
-        for word, count in found:
-            counts[word] = counts.get(word, 0) + count
-    emptied = (counts.popitem() for _ in range(len(counts)))  # So that the words are never held twice.
-    return [(word.decode(), count) for word, count in emptied]
+            found = pretokenized_counts(joined, _BETWEEN_TEXTS)
+        counts = [*(Counter(dict(counts)) + Counter(dict(found))).items()] if counts else found
+    return [(word.decode(), count) for word, count in counts]
+
+
+def _joined(texts: Iterable[bytes]) -> Iterator[bytes]:
+    buffer = io.BytesIO()
+    for text in texts:
+        buffer.writelines((text, _BETWEEN_TEXTS))
+        if buffer.tell() > CALL_BYTES:
+            yield buffer.getvalue()
+            buffer = io.BytesIO()
+    yield buffer.getvalue()
 
 
 @contextmanager
