@@ -154,8 +154,13 @@ class Inputs:
         texts = self._prose()
         return ((f"c{number:03}.jsonl", as_jsonl(texts[number::200])) for number in range(200))
 
-    def _tenfold(self) -> Files:
-        """Ten copies of the three corpora, each document made distinct by its copy's number."""
-        for copy, name in itertools.product(range(10), HEADLINE):
+    def _onefold(self, n_copies: int = 1) -> Files:
+        """The three corpora, each document made distinct by its copy's number; compressed, so ten copies fit."""
+        for copy, name in itertools.product(range(n_copies), HEADLINE):
             for shard, data in self._contents(name):
-                yield f"{name}/{copy}-{shard}", data.replace(b'{"text": "', b'{"text": "%d ' % copy)
+                numbered = data.replace(b'{"text": "', b'{"text": "%d ' % copy)
+                assert len(numbered) > len(data)
+                yield f"{name}/{copy}-{shard}.zst", zstd.compress(numbered, 1)
+
+    def _tenfold(self) -> Files:
+        return self._onefold(10)

@@ -17,7 +17,8 @@ class Cluster(ThreadPoolExecutor):
             import distributed
         except ImportError:
             raise UserError("[compute] scheduler needs Dask. Install tok-assets with its `dask` extra.") from None
-        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # It logs a traceback for what we explain.
+        for part in ("client", "batched", "core", "comm"):  # They log tracebacks for what we explain.
+            logging.getLogger(f"distributed.{part}").setLevel(logging.CRITICAL)
         self._address, self._is_closed, self._killed_worker = address, False, distributed.KilledWorker
         try:
             self._client = distributed.Client(address, set_as_default=False, timeout=10)

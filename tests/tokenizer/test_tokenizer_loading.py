@@ -10,6 +10,7 @@ from hub_tokenizers import BERT, GPT2, NAMES, ROBERTA, SMOLLM2, T5, XLMR, folder
 from support import MARK, byte_tokenizer
 from training.training_files import run_peer
 
+import tok_assets
 from tok_assets import UserError, load_tokenizer
 from tok_assets.tokenizer.spec import BYTE_LETTERS, merge_pairs, new_spec, special_token, template
 
@@ -138,11 +139,12 @@ def test_a_special_token_may_have_letters_that_stand_for_no_byte(load):
     assert (tokenizer.separator, tokenizer.vocab_size, tokenizer.decode([256])) == (256, 257, end)
 
 
-def test_a_normalizer_does_not_rename_special_tokens(load):
+def test_a_normalizer_does_not_rename_special_tokens(load, tmp_path):
     closes = {"post_processor": template(["A", 257], ["A", 257, "B"], {257: "[END]"})}
     tokenizer = load(with_added("[END]", 257, normalized=True) | closes, lowercase=True)
     assert tokenizer.separator == tokenizer.token_to_id("[END]") == 257
     assert tokenizer.id_to_token(257) == tokenizer.decode([257]) == "[END]"
+    assert tok_assets.pack(["A"], tokenizer, tmp_path / "a.h5").decode([257, 97]) == "[END]a"
 
 
 def test_a_prefix_line_end_is_refused_beside_ordinary_added_tokens(load):

@@ -107,3 +107,11 @@ def test_a_build_trains_on_the_named_corpora_and_says_if_they_are_too_small(proj
 def test_what_cannot_be_trained(texts, options, words):
     with pytest.raises(UserError, match=words):
         train_tokenizer(texts, **options)
+
+
+@pytest.mark.parametrize("size", ["tokenizer.words.CALL_BYTES", "pool.INLINE_BYTES"])
+def test_counting_in_several_calls_or_in_another_process_changes_nothing(monkeypatch, size):
+    expected = train_tokenizer(NOVEL, vocab_size=800)
+    monkeypatch.setattr(f"tok_assets.{size}", 50_000)
+    assert sum(map(len, NOVEL)) > 150_000
+    assert train_tokenizer(NOVEL, vocab_size=800).json == expected.json
