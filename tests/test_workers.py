@@ -53,3 +53,10 @@ def test_batches_that_end_before_earlier_ones_wait_in_work_files(project, shrink
 def test_closing_after_a_failure_is_quiet():
     done = subprocess.run([sys.executable, "-c", CLOSES_UNDER_LOAD], capture_output=True, text=True, timeout=100)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_corpus_that_cannot_be_saved_holds_back_no_other(project):
+    project.write({f"{name}/1.txt": "one" for name in "abc"}).build()
+    (project.out / "corpus/a.report.jsonl").mkdir()
+    assert [*project.write({f"{name}/2.txt": "two" for name in "abc"}).refresh().failures] == ["a"]
+    assert [len(project.documents(name)) for name in "abc"] == [1, 2, 2]

@@ -117,7 +117,7 @@ def sample_matches_reference(subject: Subject) -> str | None:
     if reference := local_reference(subject.run, tokenizer):
         encoded = reference.encode([*texts.values()])
     else:
-        job = Job(subject.tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts, expected_bytes=0)
+        job = Job(subject.tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts)
         (encoded,) = subject.run.pool.map(functools.partial(_reference_ids, job), [[*texts.values()]])
     references = dict(zip(texts, encoded, strict=True))
     for number, ids, starts in subject.sample:

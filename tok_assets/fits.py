@@ -64,7 +64,8 @@ def fit_tokenizer(run: Run) -> Fit:
         if not fit or (fit.settings, fit.inputs) != origin:
             fit = Fit(_train(run, corpora) if run.settings.tokenizer.train else _load(run.settings), *origin)
             return_freed_memory()
-        run.finish_saves()
+        for corpus in corpora:
+            stages.save_corpus(run, corpus)  # Waits for the save that went on meanwhile.
         return fit
 
     return run.once("fit tokenizer", work)

@@ -25,7 +25,7 @@ def begin_build(run: Run) -> Tokenizer:
     names = list(run.sources)
     run.in_background(lambda: run.each(lambda name: stages.read(run, name), names))
     fit = fits.fit_tokenizer(run)
-    run.save_meanwhile(lambda: fits.save_tokenizer(run, fit))
+    run.save_meanwhile(None, lambda: fits.save_tokenizer(run, fit))
     return fit.tokenizer
 
 

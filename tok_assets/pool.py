@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -66,7 +66,7 @@ class Pool:
         function: Callable[[Item], Result],
         items: Iterable[Item],
         is_trivial: Callable[[Item], bool] | None = None,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Results in order. Items are drawn only a little ahead, so memory stays flat; trivial ones stay here."""
         running: deque[Future[Result]] = deque()
         try:

@@ -39,7 +39,7 @@ class Run:
         self._steps: dict[Hashable, Future[Any]] = {}
         self._threads: list[ThreadPoolExecutor] = []
         self._savers = self._new_threads(CORPORA_PER_WORKER * self.pool.n_workers)
-        self._saves: set[Future[Any]] = set()
+        self._saves: dict[str | None, Future[Any]] = {}
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -93,15 +93,15 @@ class Run:
     def in_background(self, work: Callable[[], Result]) -> Future[Result]:
         return self._new_threads(1).submit(work)
 
-    def save_meanwhile(self, save: Callable[[], object]) -> None:
+    def save_meanwhile(self, corpus: str | None, save: Callable[[], object]) -> None:
         """A small file's syncs queue behind the large files, and the workers need not wait for that."""
-        self._saves.add(self._savers.submit(save))
+        self._saves[corpus] = self._savers.submit(save)
 
-    def finish_saves(self) -> None:
-        """Before anything appears that was made from what they save."""
-        for save in self._saves.copy():
-            save.result()
-            self._saves.discard(save)
+    def finish_saves(self, corpus: str | None = None) -> None:
+        """Wait for the shared saves and this corpus's, or for all, before anything appears that is made from them."""
+        for owner, save in self._saves.copy().items():
+            if corpus is None or owner in (corpus, None):
+                save.result()
 
     def _new_threads(self, n_threads: int) -> ThreadPoolExecutor:
         self._threads.append(threads := ThreadPoolExecutor(n_threads, "tok-assets"))

@@ -68,7 +68,7 @@ def save_arrays(run: Run, plan: Plan) -> ArrayFile:
             return stored
 
         def before_replacing(new: Path) -> None:
-            run.finish_saves()
+            run.finish_saves(plan.name)
             _keep_earlier_ranks(run, plan, stored, new)
 
         reused_share = run.store.write_arrays(plan, before_replacing)
@@ -81,14 +81,14 @@ def save_arrays(run: Run, plan: Plan) -> ArrayFile:
 def save_checked(run: Run, plan: Plan) -> ArrayFile:
     """Outside Dagster too, a blocking check keeps an output from what follows."""
     file = save_arrays(run, plan)
-    run.finish_saves()
+    run.finish_saves(plan.name)
     checks.require(run, plan.asset, plan.name)
     return file
 
 
 def current_corpus(run: Run, name: str) -> Corpus:
     corpus = read(run, name)
-    run.save_meanwhile(lambda: save_corpus(run, corpus))
+    run.save_meanwhile(name, lambda: save_corpus(run, corpus))
     return corpus
 
 

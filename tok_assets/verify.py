@@ -93,7 +93,7 @@ def _compare(run: Run, corpus: Corpus, tokenizer: Tokenizer, files: dict[str, Ar
         raise DamagedFile(tokens.path)
     run.pool.expect(corpus.n_bytes)
     advance = run.progress.expect("Verifying", corpus.n_bytes)
-    job = Job(tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts, expected_bytes=None)
+    job = Job(tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts, reference_only=True)
     batches = list(batched(zip(sections, stretches, strict=True), lambda pair: pair[0].n_bytes))
     counts = np.zeros(tokenizer.vocab_size, np.int64)
     for result, batch in zip(

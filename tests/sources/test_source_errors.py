@@ -8,7 +8,7 @@ import zipfile
 
 import pyarrow as pa
 import pytest
-from source_files import CODECS, A, B, C, arrow, in_corpus, parquet, read, refusal
+from source_files import CODECS, A, B, C, arrow, in_corpus, parquet, read, read_with_lines, refusal
 from support import MARK, jsonl, tar, zipped
 
 from tok_assets.corpus import archives, reading, streams
@@ -182,3 +182,15 @@ def test_control_codes_in_names_and_text_stay_text(project):
     assert message.isprintable() and r"\x1b[2J.jsonl:1" in message
     project.configure(on_error="skip").write({"c/a.txt": A}).build()
     assert [problem["file"] for problem in project.report("c")] == [r"\x1b[2J.jsonl", r"\udcff.txt"]
+
+
+def test_lines_of_a_json_array_are_right_after_a_nan():
+    records = ",\n".join(f'{{"score": NaN, "text": "{number}"}}' for number in range(300))
+    assert read_with_lines("a.json", f"[\n{records}\n]") == [(str(number), number + 2) for number in range(300)]
+
+
+def test_an_excluded_member_is_never_read(project):
+    archive = bytearray(zipped({"a.txt": "one", "bad.bin": "x" * 500, "c.txt": "two"}))
+    archive[archive.index(b"bad.bin") + len("bad.bin") + 2] ^= 0xFF
+    project.configure(exclude="*.bin").write({"c.zip": bytes(archive)}).build()
+    assert project.documents("c") == ["one", "two"]

@@ -10,7 +10,8 @@ import os
 import secrets
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ class Job(NamedTuple):
     corpus_folder: Path
     encoding: str
     facts: Facts
-    expected_bytes: int | None  # Of the whole run, for the choice of engine. None asks for the reference engine alone.
+    expected_bytes: int = 0  # Of the whole run, for the choice of engine.
+    reference_only: bool = False
 
     @property
     def relay(self) -> Relay:
@@ -107,7 +109,10 @@ def plan_tokens(
 def write_alone(corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, run_bytes: int, path: Path) -> float:
     """Runs on a worker."""
     (pool := Pool(ComputeSettings(workers=1))).expect(run_bytes)
-    return _write(corpus, tokenizer, earlier, pool, Progress(), path)
+    own = path.with_name(f"{secrets.token_hex(4)}.h5")  # On a cluster, a task can be running twice.
+    reused_share = _write(corpus, tokenizer, earlier, pool, Progress(), own)
+    own.replace(path)
+    return reused_share
 
 
 def _write(
@@ -130,11 +135,11 @@ def _write(
     job = Job(output, corpus.folder, encoding, tokenizer.facts, pool.expected_bytes)
     job.relay.announce(0, 0)
     n_rows = n_tokens = 0
+    encoded = pool.map(functools.partial(encode_batch, job), _batches(sections))
+    placed = pool.map(functools.partial(place_batch, job), _with_places(encoded, job.relay), attrgetter("is_placed"))
     try:
-        encoded = pool.map(functools.partial(encode_batch, job), _batches(sections))
-        with syncing(path), descriptor(path, os.O_WRONLY) as fd:
-            with_places = _with_places(encoded, job.relay)
-            for batch in pool.map(functools.partial(place_batch, job), with_places, lambda batch: batch.is_placed):
+        with closing(encoded), closing(placed), syncing(path), descriptor(path, os.O_WRONLY) as fd:
+            for batch in placed:
                 rows = np.array([stretch[:4] for stretch in batch.stretches], ROW)
                 write_at(fd, rows.view(np.uint8), output.places["parts"].offset + n_rows * ROW.itemsize)
                 n_rows += len(rows)
@@ -152,6 +157,8 @@ def encode_batch(job: Job, batch: Batch) -> Batch:
     work_file = job.output.path.with_name(f"{secrets.token_hex(8)}.ids")
     encoded: dict[Stretch, Arrays] = {}
     sections, n_bytes = [], 0
+    for section in batch.sections:
+        section.prefetch(job.corpus_folder)
     for section in batch.sections:
         if not section.stored:
             arrays = encode_section(section, job.corpus_folder, encoder_for(job))
@@ -234,9 +241,9 @@ _encoders_lock = threading.Lock()
 def encoder_for(job: Job) -> Encoder:
     """A worker keeps its last encoder, and with it the engine's cache of words."""
     with _encoders_lock:
-        key = job.encoding, job.expected_bytes is None
+        key = job.encoding, job.reference_only
         if key not in _encoders:
             _encoders.clear()
-            _encoders[key] = Encoder(job.output["tokenizer"].tobytes(), job.facts, reference_only=key[1])
-        _encoders[key].expect(job.expected_bytes or 0)
+            _encoders[key] = Encoder(job.output["tokenizer"].tobytes(), job.facts, reference_only=job.reference_only)
+        _encoders[key].expect(job.expected_bytes)
         return _encoders[key]

@@ -14,6 +14,7 @@ from tok_assets.corpus import packs
 from tok_assets.corpus.model import Corpus, Part
 from tok_assets.documents import Packed
 from tok_assets.errors import UserError
+from tok_assets.files import prefetch, release_cache
 from tok_assets.tokenizer.encoder import Encoder
 
 
@@ -28,6 +29,14 @@ class Section(NamedTuple):
     @property
     def n_bytes(self) -> int:
         return self.stop - self.start
+
+    def prefetch(self, folder: Path) -> None:
+        """Its text, if that will be needed: a large corpus has left the page cache by now."""
+        for span in () if self.stored else self.part.spans:
+            packs.advise(prefetch, folder, span, self.range_in(span))
+
+    def range_in(self, span: packs.Span) -> range:
+        return range(self.start, self.stop) if self.part.is_long_document else range(span.text_bytes + span.index_bytes)
 
 
 def sections_of(corpus: Corpus, encoding: str) -> Iterator[Section]:
@@ -46,8 +55,8 @@ def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
     else:
         texts, index = part.read(folder)
         packed, hashes = encoder.pack(texts), index["hash"]
-        for span in part.spans:
-            packs.release(folder, span, 0, span.text_bytes + span.index_bytes)
+    for span in part.spans:
+        packs.advise(release_cache, folder, span, section.range_in(span))  # For its ids to take.
     assert packed.tokens.max(initial=0) < facts.vocab_size
     assert len(packed.docs) == len(hashes) and (packed.tokens[packed.docs] == facts.separator).all()
     return Arrays(
@@ -65,6 +74,5 @@ def _encode_long(section: Section, folder: Path, encoder: Encoder) -> Packed:
     except UserError as error:
         file, line = packs.origin(span, *packs.read_index(folder, span), 0)
         raise type(error)(f"{file}:{line}: {error}") from None
-    packs.release(folder, span, section.start, section.stop)
     opening = np.array(encoder.facts.opening if section.start == 0 else [], id_dtype(encoder.facts.vocab_size))
     return Packed(np.concatenate([opening, *pieces]), np.zeros(len(opening[:1]), np.int64))

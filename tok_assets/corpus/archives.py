@@ -20,7 +20,12 @@ ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFE
 class Member(NamedTuple):
     path: str
     size: int
-    content: Content | None  # None for a link or device.
+    stream: IO[bytes] | None  # None for a link or device.
+
+    def content(self) -> Content:
+        assert self.stream is not None
+        small = self.size < SMALL_BYTES
+        return self.stream.read() if small else io.BufferedReader(Forward(self.stream.read), HEAD_BYTES)
 
 
 def is_damage(error: Exception) -> bool:
@@ -92,12 +97,7 @@ def read_whole(stream: IO[bytes], reading: Reading) -> bytes:
 
 
 def _member(path: str, size: int, stream: IO[bytes] | None) -> Member:
-    path = "/".join(name for name in path.split("/") if name not in ("", ".", ".."))
-    if stream is None:
-        return Member(path, size, None)
-    return Member(
-        path, size, stream.read() if size < SMALL_BYTES else io.BufferedReader(Forward(stream.read), HEAD_BYTES)
-    )
+    return Member("/".join(name for name in path.split("/") if name not in ("", ".", "..")), size, stream)
 
 
 class _Onward:

@@ -24,13 +24,16 @@ _BLANK = re.compile(rb"(?:[\t-\r\x1c- ]++|%b)*+" % b"|".join(space for space in 
 _STARTS_SPACE, _ENDS_SPACE = (np.isin(np.arange(256), [space[at] for space in _SPACES]) for at in (0, -1))
 
 
-class _LongDocument:
+class _LongHashes:
     def __init__(self) -> None:
         self.hash, self.second_hash, self.is_blank = xxhash.xxh3_64(), xxhash.xxh32(), True
 
 
 class PackWriter:
-    """Spans end at documents chosen by their hashes, so the same text gets the same borders wherever it stands."""
+    """Spans end at documents chosen by their hashes, so the same text gets the same borders wherever it stands.
+
+    A document goes through `add`, `_write_texts`, `_write_short` and `_cut`; one too long for a part, `_write_piece`.
+    """
 
     def __init__(self, fd: int, name: str, tally: Counter[str], *, dedup: bool) -> None:
         self._fd, self._name, self._tally, self._dedup = fd, name, tally, dedup
@@ -41,7 +44,7 @@ class PackWriter:
         self._lines: list[int] = []
         self._files: list[int] = []  # Places in `_names`.
         self._n_waiting_bytes = 0
-        self._long: _LongDocument | None = None
+        self._long: _LongHashes | None = None
         self._index: list[Index]
         self._start_span(0)
 
@@ -76,9 +79,8 @@ class PackWriter:
         return pack
 
     def _flush(self) -> None:
-        if self._long:  # Its last piece never came, or it was blank. What follows overwrites it.
-            self._long = None
-            self._start_span(self._offset)
+        if self._long:  # Its last piece never came.
+            self._drop_long()
         waiting = self._texts, self._lines, self._files
         self._texts, self._lines, self._files, self._n_waiting_bytes = [], [], [], 0
         if waiting[0]:
@@ -88,7 +90,7 @@ class PackWriter:
         """A long document is a span of its own."""
         if piece.is_first:
             self._end_span(ends_part=False)
-            self._long = _LongDocument()
+            self._long = _LongHashes()
             self._write(BORDER)
         long = self._long
         assert long is not None
@@ -98,12 +100,16 @@ class PackWriter:
         long.is_blank = long.is_blank and bool(_BLANK.fullmatch(piece.text))
         if piece.is_last and long.is_blank:
             self._tally["empty"] += 1
-            self._flush()
+            self._drop_long()
         elif piece.is_last:
             size, second_hash = self._text_bytes - len(BORDER), long.second_hash.intdigest() * self._dedup
             self._index = [np.array([(long.hash.intdigest(), piece.line, size, file, second_hash)], INDEX)]
             self._end_span(ends_part=True)
             self._long = None
+
+    def _drop_long(self) -> None:
+        self._long = None
+        self._start_span(self._offset)  # What follows overwrites it.
 
     def _write_texts(self, texts: list[bytes], lines: npt.ArrayLike, files: npt.ArrayLike) -> None:
         index = np.zeros(len(texts), INDEX)

@@ -8,6 +8,8 @@ Packs are a cache, so nothing waits for them to reach the disk. Each piece has a
 
 import os
 import struct
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ import xxhash
 from tok_assets.corpus.problems import Problem
 from tok_assets.documents import BORDER, Texts
 from tok_assets.errors import Damaged
-from tok_assets.files import descriptor, release_cache
+from tok_assets.files import descriptor
 
 PART_BYTES = 2 << 20  # The mean. An edit costs about twice this, and a terabyte's manifest takes 200 MB.
 INDEX = np.dtype([("hash", "<u8"), ("line", "<i8"), ("size", "<u4"), ("file", "<u4"), ("second_hash", "<u4")])
@@ -116,10 +118,10 @@ def check_text(folder: Path, span: Span) -> None:
         raise discard(folder, span)
 
 
-def release(folder: Path, span: Span, start: int, stop: int) -> None:
-    """Free the page cache that an encoded span holds, for its ids to take."""
-    with descriptor(folder / span.pack) as fd:
-        release_cache(fd, span.offset + start, stop - start)
+def advise(advice: Callable[[int, int, int], None], folder: Path, span: Span, places: range) -> None:
+    """Tell the page cache about some of a span's bytes."""
+    with suppress(FileNotFoundError), descriptor(folder / span.pack) as fd:  # Reading will say that it is gone.
+        advice(fd, span.offset + places.start, len(places))
 
 
 def discard(folder: Path, span: Span) -> Damaged:

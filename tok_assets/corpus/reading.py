@@ -20,8 +20,8 @@ from tok_assets.corpus.streams import (
     as_utf8,
     decompressed,
     is_utf8,
+    slice_of,
     stream_of,
-    stretch_of,
     too_large,
 )
 
@@ -143,7 +143,7 @@ def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Rea
         if kind == "zip":
             members = archives.zip_members(stream, start, stop)
         else:
-            members = archives.tar_members(stretch_of(stream, start, stop), is_whole=is_last)
+            members = archives.tar_members(slice_of(stream, start, stop), is_whole=is_last)
         yield from _read_archive(path, members, reading, depth=0)
         reading.n_lines = 0  # Lines count from each member's start.
         return
@@ -154,7 +154,7 @@ def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Rea
 
         yield from columnar.read_parquet(stream, reading, range(start, stop))
     else:
-        yield from _read_format(kind, path, as_utf8(stretch_of(stream, start, stop), reading), reading)
+        yield from _read_format(kind, path, as_utf8(slice_of(stream, start, stop), reading), reading)
 
 
 def _read_archive(
@@ -164,7 +164,6 @@ def _read_archive(
         raise reading.refusal(f"archives nested more than {MAX_ARCHIVE_DEPTH} deep", "Unpack the outer ones.")
     try:
         for member in _wanted(path, members, reading):
-            assert member.content is not None
             inner = f"{path}/{member.path}"
             if path not in reading.first_members and depth == 0 and not names.is_side_file(inner):
                 reading.first_members[path] = member.path
@@ -172,7 +171,7 @@ def _read_archive(
             for split in held_out.splits_named_in(member.path):
                 reading.tally[f"members named {split}"] += 1
             try:
-                yield from read_entry(inner, member.content, member.size, reading, depth + 1)
+                yield from read_entry(inner, member.content(), member.size, reading, depth + 1)
             except BadInput as error:
                 if error.problem.file != inner:  # The archive itself is damaged.
                     raise
@@ -192,11 +191,11 @@ def _wanted(path: str, members: Iterable[archives.Member], reading: Reading) -> 
         inner = f"{path}/{member.path}"
         reason = next(filter(None, map(names.clutter_reason, member.path.split("/"))), None)
         reason = reason or names.filter_reason(inner, reading.settings, may_hold_files=names.may_be_archive(inner))
-        if reason or member.content is None:
+        if reason or member.stream is None:
             reading.pass_over(inner, reason or "a link")
             continue
         if is_dataset is None and names.is_side_file(inner):
-            undecided.append(member._replace(content=archives.read_whole(stream_of(member.content), reading)))
+            undecided.append(member._replace(stream=io.BytesIO(archives.read_whole(member.stream, reading))))
             continue
         if is_dataset is None:
             is_dataset = names.is_records(inner, reading.settings)

@@ -78,7 +78,7 @@ def stream_of(content: Content) -> io.BufferedReader:
     return io.BufferedReader(io.BytesIO(content), HEAD_BYTES) if isinstance(content, bytes) else content
 
 
-def stretch_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedReader:
+def slice_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedReader:
     """A slice of a large file."""
     stream.seek(start)
     if isinstance(stream.raw, io.FileIO):

@@ -4,7 +4,8 @@
         └─────────────────────────▲   └─────────────────────────────────────▲
 
 An asset returns what is to be stored, mostly as a plan; its IO manager does the storing. One run can
-cover several partitions, so partitioned values are dicts by corpus name.
+cover several partitions, so partitioned values are dicts by corpus name. The command runs the same
+stages ahead, in `pipeline.build`, so a new asset belongs there too.
 """
 
 from collections.abc import Callable, Iterator

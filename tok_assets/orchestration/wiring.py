@@ -38,7 +38,8 @@ def dagster_definitions(config: str | Path | None = None) -> dg.Definitions:
     settings = load()
     graph = graph_definitions(settings, open_run, lambda: list(discover(load())))
     jobs: list[Any] = list(graph.jobs or [])
-    schedules = [make_schedule(settings, load, jobs[1])] if settings.refresh.cron else []
+    (refresh,) = (job for job in jobs if job.name == "refresh")
+    schedules = [make_schedule(settings, load, refresh)] if settings.refresh.cron else []
     return dg.Definitions.merge(graph, dg.Definitions(sensors=[make_sensor(settings, load, jobs)], schedules=schedules))
 
 

@@ -1,4 +1,7 @@
-"""Text to ids. Whichever engine, batch or piece makes them, they are the reference's."""
+"""Text to ids. Whichever engine, batch or piece makes them, they are the reference's.
+
+A new engine offers `pack` and `encode` as `FastLane` does, and is chosen in `_fast_lane`.
+"""
 
 import functools
 import threading

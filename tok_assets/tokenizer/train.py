@@ -45,15 +45,15 @@ def train(corpora: list[Corpus], settings: TokenizerSettings, pool: Pool, notice
     return tokenizer
 
 
-def _train(corpora: list[Corpus], n_bytes: int, settings: TokenizerSettings, caller: int) -> tuple[Tokenizer, int]:
-    """The tokenizer, and how many merges it has. `caller` is a process id."""
+def _train(corpora: list[Corpus], n_bytes: int, settings: TokenizerSettings, caller_pid: int) -> tuple[Tokenizer, int]:
+    """The tokenizer, and how many merges it has."""
     options = settings.train
     assert options is not None
 
     def sample() -> Iterator[tuple[bytes, bool]]:
         return _draw_evenly((text for corpus in corpora for text in corpus.texts()), options.sample_bytes / n_bytes)
 
-    merges = _learn_merges(_prepared(sample, settings), options, is_apart=os.getpid() != caller)
+    merges = _learn_merges(_prepared(sample, settings), options, is_apart=os.getpid() != caller_pid)
     learned = list(dict.fromkeys(left + right for left, right in merges))
     tokenizer = _assemble(learned, merges, settings)
     if options.sort_by_frequency:

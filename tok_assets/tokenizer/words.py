@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,13 +13,14 @@ from tok_assets.files import descriptor
 
 CALL_BYTES = 320 << 20  # Holds the default sample. Adding up several calls' counts takes a third as long again.
 _BETWEEN_TEXTS = b"\xff"  # No UTF-8 text has this byte.
+_STANDARD_ERROR = threading.Lock()  # Two threads that both put it aside could leave it so.
 
 
 def count_words(texts: Iterable[bytes]) -> list[tuple[str, int]]:
     """With gigatoken in place of ffbpe's own counter, a training takes about a tenth less time."""
     counts: list[tuple[bytes, int]] = []
     for joined in _joined(texts):
-        with _quiet():
+        with _STANDARD_ERROR, _quiet():
             found = pretokenized_counts(joined, _BETWEEN_TEXTS)
         counts = [*(Counter(dict(counts)) + Counter(dict(found))).items()] if counts else found
     return [(word.decode(), count) for word, count in counts]

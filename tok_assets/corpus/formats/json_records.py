@@ -47,7 +47,7 @@ def looks_like_records(head: bytes) -> bool:
         return False
     first, newline, _ = head.lstrip().partition(b"\n")
     try:
-        return isinstance(_decode(first, _ANY), dict)
+        return isinstance(_decode(first, _ANY)[0], dict)
     except (ValueError, RecursionError):
         return not newline and len(head) >= 1 << 13  # The first record is longer than the head.
 
@@ -71,7 +71,7 @@ def read_array(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     data = read_whole(stream, reading)
     decoder = msgspec.json.Decoder(list[msgspec.Raw] if re.match(rb"\s*\[", data) else msgspec.Raw)
     try:
-        records = _decode(data, decoder)
+        records, data = _decode(data, decoder)
     except (ValueError, RecursionError) as error:
         place = re.search(r"\(byte (\d+)\)", str(error))
         line = data.count(b"\n", 0, int(place[1]) if place else len(data)) + 1
@@ -121,18 +121,20 @@ def _document(raw: bytes | msgspec.Raw, fields: tuple[Field, ...], decoder: msgs
             return (decoder.decode(raw).text or "").encode()
         except ValueError:
             pass
-    record = _decode(bytes(raw), _ANY)
+    record, _ = _decode(bytes(raw), _ANY)
     values = [record] if record is None or isinstance(record, str) else [_text(record, name) for name in fields]
     return join_fields([(value or "").encode() for value in values])
 
 
-def _decode(raw: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
+def _decode(raw: bytes, decoder: msgspec.json.Decoder[Any]) -> tuple[Any, bytes]:
+    """The value, and the JSON that it was decoded from."""
     try:
-        return decoder.decode(raw)
+        return decoder.decode(raw), raw
     except msgspec.DecodeError:
         if b"NaN" not in raw and b"Infinity" not in raw:
             raise
-        return decoder.decode(_NOT_A_NUMBER.sub(lambda match: match[1] or b"null", raw))
+        repaired = _NOT_A_NUMBER.sub(lambda match: match[1] or b"null", raw)
+        return decoder.decode(repaired), repaired
 
 
 def _text(record: Any, field: Field) -> str | None:
