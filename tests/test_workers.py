@@ -42,7 +42,7 @@ def test_batches_that_end_before_earlier_ones_wait_in_work_files(project, shrink
             return in_order(self, function, items, *more)
         done = [function(item) for item in reversed(list(items))]
         waiting.extend(project.out.glob("work/*/*.ids"))
-        return reversed(done)
+        return (each for each in reversed(done))
 
     monkeypatch.setattr(Pool, "map", last_first)
     project.write({"a.jsonl": jsonl(*texts, *texts)}).build()

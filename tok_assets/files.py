@@ -84,12 +84,16 @@ def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:
     _advise(fd, offset, n_bytes, "POSIX_FADV_DONTNEED")
 
 
+def load(path: str | Path, offset: int, n_bytes: int) -> None:
+    """Bring a long range into the page cache, without a copy. `prefetch` takes small pages, at twice the cost."""
+    with suppress(OSError), descriptor(path) as fd, descriptor(os.devnull, os.O_WRONLY) as nowhere:
+        os.sendfile(nowhere, fd, offset, min(n_bytes, 64 << 20))
+
+
 def prefetch(fd: int, offset: int, n_bytes: int) -> None:
-    """Have a range read in the background, so that work on a cold file does not wait for each block."""
-    step = 1 << 21  # Linux takes no more than the device's read-ahead from one call.
-    stop = offset + min(n_bytes, 32 << 20)
-    for at in range(offset, stop, step):
-        _advise(fd, at, min(step, stop - at), "POSIX_FADV_WILLNEED")
+    """Have a short range read in the background."""
+    if n_bytes:  # 0 would mean the rest of the file.
+        _advise(fd, offset, n_bytes, "POSIX_FADV_WILLNEED")
 
 
 def _advise(fd: int, offset: int, n_bytes: int, advice: str) -> None:

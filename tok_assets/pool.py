@@ -91,6 +91,13 @@ class Pool:
             if not self._closed:
                 wait(running)  # Nothing writes after we return. A cancelled future would crash loky's shutdown.
 
+    def loading(self, items: Iterable[Item], load: Callable[[Item], None]) -> Iterator[Item]:
+        """The items for `map`, each with its input loaded while it waits its turn, so no worker waits for the disk."""
+        for item in items:
+            if self._executor and not self._scheduler:
+                load(item)
+            yield item
+
     def apart(self, work: Callable[[], Result], n_bytes: int) -> Result:
         """Long work that needs much memory, in a process that Ctrl-C can end and that takes the memory with it."""
         if n_bytes <= INLINE_BYTES:

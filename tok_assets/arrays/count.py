@@ -8,9 +8,9 @@ import numpy as np
 
 from tok_assets.arrays.file import ArrayFile, Plan, write_file
 from tok_assets.arrays.layout import Ids, Int64s
-from tok_assets.arrays.stretches import SLICE_TOKENS, Stretch, read_in_turn, stretches_of
+from tok_assets.arrays.stretches import SLICE_TOKENS, Stretch, in_batches, read_in_turn
 from tok_assets.fingerprints import fingerprint
-from tok_assets.pool import Pool, batched
+from tok_assets.pool import Pool
 from tok_assets.progress import Progress
 
 COUNTS_VERSION = 1
@@ -37,8 +37,7 @@ def count_file(tokens: ArrayFile, pool: Pool, progress: Progress) -> Int64s:
     pool.expect(n_tokens // 2)
     advance = progress.expect("Counting", n_tokens * dtype.itemsize)
     counts = np.zeros(vocab_size, np.int64)
-    batches = batched(stretches_of(tokens), lambda stretch: stretch.n_tokens * dtype.itemsize)
-    for more in pool.map(functools.partial(count_batch, dtype, vocab_size), batches):
+    for more in pool.map(functools.partial(count_batch, dtype, vocab_size), in_batches(tokens, pool)):
         counts += more
         advance(int(more.sum()) * dtype.itemsize)
     return counts

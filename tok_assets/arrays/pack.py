@@ -20,7 +20,7 @@ import numpy as np
 from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, resize, write_file
 from tok_assets.arrays.layout import id_dtype
 from tok_assets.arrays.relay import Relay
-from tok_assets.arrays.sections import Section, encode_section, sections_of
+from tok_assets.arrays.sections import Section, encode_section, load_input, sections_of
 from tok_assets.arrays.stretches import ROW, Arrays, DamagedFile, Stretch, stretches_of
 from tok_assets.config import ComputeSettings
 from tok_assets.corpus.model import Corpus
@@ -129,13 +129,14 @@ def _write(
         "parts": Reserved(len(sections) * ROW.itemsize // 8, "<u8"),
         "docs": Reserved(corpus.n_docs, "<i8"),
         "hashes": Reserved(corpus.n_docs, "<u8"),
-        "tokens": Reserved(1, id_dtype(tokenizer.vocab_size)),  # Its length is known only at the end.
+        "tokens": Reserved(1, dtype := id_dtype(tokenizer.vocab_size)),  # Its length is known only at the end.
     }
     output = write_file(path, datasets, tokens_attributes(corpus, tokenizer))
     job = Job(output, corpus.folder, encoding, tokenizer.facts, pool.expected_bytes)
     job.relay.announce(0, 0)
     n_rows = n_tokens = 0
-    encoded = pool.map(functools.partial(encode_batch, job), _batches(sections))
+    batches = pool.loading(_batches(sections), lambda batch: load_input(batch.sections, corpus.folder, dtype))
+    encoded = pool.map(functools.partial(encode_batch, job), batches)
     placed = pool.map(functools.partial(place_batch, job), _with_places(encoded, job.relay), attrgetter("is_placed"))
     try:
         with closing(encoded), closing(placed), syncing(path), descriptor(path, os.O_WRONLY) as fd:
@@ -157,8 +158,6 @@ def encode_batch(job: Job, batch: Batch) -> Batch:
     work_file = job.output.path.with_name(f"{secrets.token_hex(8)}.ids")
     encoded: dict[Stretch, Arrays] = {}
     sections, n_bytes = [], 0
-    for section in batch.sections:
-        section.prefetch(job.corpus_folder)
     for section in batch.sections:
         if not section.stored:
             arrays = encode_section(section, job.corpus_folder, encoder_for(job))

@@ -12,14 +12,14 @@ from tok_assets.arrays.stretches import (
     SLICE_TOKENS,
     DamagedFile,
     Stretch,
+    in_batches,
     read_in_turn,
     release_tokens,
-    stretches_of,
 )
 from tok_assets.errors import UserError
 from tok_assets.files import syncing
 from tok_assets.fingerprints import fingerprint
-from tok_assets.pool import Pool, batched
+from tok_assets.pool import Pool
 from tok_assets.progress import Progress
 
 ADAPTIVE_VERSION = 1
@@ -54,9 +54,8 @@ def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progres
     output = write_file(path, datasets, adaptive_attributes(tokens, rank_map))
     pool.expect(n_tokens // 2)
     advance = progress.expect("Remapping", n_tokens * dtype.itemsize)
-    batches = batched(stretches_of(tokens), lambda stretch: stretch.n_tokens * dtype.itemsize)
     with syncing(path):
-        for n_done in pool.map(functools.partial(remap_batch, tokens, output), batches):
+        for n_done in pool.map(functools.partial(remap_batch, tokens, output), in_batches(tokens, pool)):
             n_tokens -= n_done
             advance(n_done * dtype.itemsize)
     if n_tokens:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -14,7 +14,7 @@ from tok_assets.corpus import packs
 from tok_assets.corpus.model import Corpus, Part
 from tok_assets.documents import Packed
 from tok_assets.errors import UserError
-from tok_assets.files import prefetch, release_cache
+from tok_assets.files import descriptor, load, release_cache
 from tok_assets.tokenizer.encoder import Encoder
 
 
@@ -30,13 +30,11 @@ class Section(NamedTuple):
     def n_bytes(self) -> int:
         return self.stop - self.start
 
-    def prefetch(self, folder: Path) -> None:
-        """Its text, if that will be needed: a large corpus has left the page cache by now."""
-        for span in () if self.stored else self.part.spans:
-            packs.advise(prefetch, folder, span, self.range_in(span))
-
-    def range_in(self, span: packs.Span) -> range:
-        return range(self.start, self.stop) if self.part.is_long_document else range(span.text_bytes + span.index_bytes)
+    def place_in(self, span: packs.Span) -> tuple[int, int]:
+        """The offset and size of what it takes from the span's pack."""
+        if self.part.is_long_document:
+            return span.offset + self.start, self.n_bytes
+        return span.offset, span.text_bytes + span.index_bytes
 
 
 def sections_of(corpus: Corpus, encoding: str) -> Iterator[Section]:
@@ -45,6 +43,15 @@ def sections_of(corpus: Corpus, encoding: str) -> Iterator[Section]:
         for start in range(0, part.n_bytes, step):
             key = xxhash.xxh3_128_digest(f"{encoding} {start} {step}".encode() + part.digest)
             yield Section(key, part, start, min(start + step, part.n_bytes))
+
+
+def load_input(sections: list[Section], folder: Path, dtype: np.dtype[Any]) -> None:
+    """Their stored ids, or else their text."""
+    for section in sections:
+        if stored := section.stored:
+            load(stored.path, stored.offsets[0], stored.n_tokens * dtype.itemsize)
+        for span in () if stored else section.part.spans:
+            load(folder / span.pack, *section.place_in(span))
 
 
 def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
@@ -56,7 +63,8 @@ def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
         texts, index = part.read(folder)
         packed, hashes = encoder.pack(texts), index["hash"]
     for span in part.spans:
-        packs.advise(release_cache, folder, span, section.range_in(span))  # For its ids to take.
+        with descriptor(folder / span.pack) as fd:
+            release_cache(fd, *section.place_in(span))  # For its ids to take.
     assert packed.tokens.max(initial=0) < facts.vocab_size
     assert len(packed.docs) == len(hashes) and (packed.tokens[packed.docs] == facts.separator).all()
     return Arrays(

@@ -15,7 +15,8 @@ import xxhash
 from tok_assets.arrays.file import Array, ArrayFile, read_array
 from tok_assets.arrays.layout import Ids, Int64s
 from tok_assets.errors import Damaged, printable
-from tok_assets.files import descriptor, prefetch, release_cache, write_at
+from tok_assets.files import descriptor, load, release_cache, write_at
+from tok_assets.pool import Pool, batched
 
 ROW = np.dtype([("key", "V16"), ("n_tokens", "<i8"), ("n_docs", "<i8"), ("checksum", "<u8")])
 SLICE_TOKENS = 1 << 16  # numpy widens ids to 8 bytes to count or look up; this many stay in the cache.
@@ -73,10 +74,18 @@ class Stretch(NamedTuple):
         return self._replace(path=file.path, offsets=offsets, first_token=first_token, first_doc=first_doc)
 
 
+def in_batches(file: ArrayFile, pool: Pool) -> Iterator[list[Stretch]]:
+    """A tokens file's stretches, for `pool.map`."""
+    size = file.places["tokens"].dtype.itemsize
+
+    def load_batch(stretches: list[Stretch]) -> None:
+        load(file.path, stretches[0].offsets[0], sum(stretch.n_tokens for stretch in stretches) * size)
+
+    return pool.loading(batched(stretches_of(file), lambda stretch: stretch.n_tokens * size), load_batch)
+
+
 def read_in_turn(stretches: list[Stretch], dtype: np.dtype[Any]) -> Iterator[tuple[Stretch, Arrays]]:
-    """Consecutive stretches of one file, each checked."""
-    with descriptor(stretches[0].path) as fd:
-        prefetch(fd, stretches[0].offsets[0], sum(stretch.n_tokens for stretch in stretches) * dtype.itemsize)
+    """Each is checked."""
     for stretch in stretches:
         if (arrays := stretch.read(dtype)) is None:
             raise DamagedFile(stretch.path)

@@ -15,7 +15,7 @@ import msgspec
 from tok_assets.config import ReadSettings
 from tok_assets.corpus import held_out, names, packs, tasks
 from tok_assets.corpus.dedup import drop_repeats
-from tok_assets.corpus.listing import File
+from tok_assets.corpus.listing import File, is_remote
 from tok_assets.corpus.model import Corpus, Manifest, Part
 from tok_assets.corpus.pack_writer import PackWriter
 from tok_assets.corpus.packs import Pack, Span
@@ -25,7 +25,7 @@ from tok_assets.corpus.sources import Source, stamp_of, unpacked_copy_error
 from tok_assets.corpus.streams import Piece
 from tok_assets.documents import BORDER
 from tok_assets.errors import UserError, printable
-from tok_assets.files import descriptor, sync, syncing
+from tok_assets.files import descriptor, load, sync, syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
@@ -139,7 +139,8 @@ def _read_groups(
     advance = progress.expect("Reading", total_bytes)
     read: dict[str, list[Pack]] = {key: [] for key in groups}
     behind = ThreadPoolExecutor(1)  # Its thread ends with its work, and a lost write shows in the checksums.
-    for pack, (key, n_bytes, _) in zip(pool.map(read_task, (task for *_, task in work)), work, strict=True):
+    results = pool.map(read_task, pool.loading((task for *_, task in work), _load_source))
+    for pack, (key, n_bytes, _) in zip(results, work, strict=True):
         if pack.failure:
             raise stop_at(_moved(pack.failure, sum(before.n_lines for before in read[key])), source)
         read[key].append(pack)
@@ -147,6 +148,15 @@ def _read_groups(
             behind.submit(sync, folder / pack.name)
         advance(n_bytes)
     return read
+
+
+def _load_source(task: Task) -> None:
+    file, share = task.files[0], task.share
+    if len(task.files) == 1 and not is_remote(task.root):
+        if share and share.kind in ("text", "jsonl", "tar"):  # The others' slices do not count bytes.
+            load(f"{task.root}/{file.path}", share.start, share.stop - share.start)
+        elif names.unwrap(file.path)[1]:
+            load(f"{task.root}/{file.path}", 0, file.size)
 
 
 def _reporter(path: Path, stack: ExitStack) -> Callable[[Problem], None]:

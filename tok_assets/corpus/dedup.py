@@ -9,7 +9,7 @@ from tok_assets.corpus import packs
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.packs import Span
 
-_SAMPLE_DOCS = 1 << 20
+_SAMPLE_DOCS = 1 << 17
 
 
 def drop_repeats(folder: Path, spans: list[Span]) -> list[Span]:
@@ -32,7 +32,7 @@ def drop_repeats(folder: Path, spans: list[Span]) -> list[Span]:
 
 
 def repeated_share(corpus: Corpus) -> float:
-    """The share of documents that repeat an earlier one. Past a million, from a sample by hash, which keeps twins."""
+    """The share of documents that repeat an earlier one. Past 131,072, from a sample by hash, which keeps twins."""
     limit = np.uint64(((1 << 64) - 1) // (corpus.n_docs // _SAMPLE_DOCS + 1))
     sample, n_sampled = [np.empty(0, np.uint64)], 0
     for part in corpus.manifest.parts:

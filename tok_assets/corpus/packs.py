@@ -8,8 +8,6 @@ Packs are a cache, so nothing waits for them to reach the disk. Each piece has a
 
 import os
 import struct
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +19,6 @@ import xxhash
 from tok_assets.corpus.problems import Problem
 from tok_assets.documents import BORDER, Texts
 from tok_assets.errors import Damaged
-from tok_assets.files import descriptor
 
 PART_BYTES = 2 << 20  # The mean. An edit costs about twice this, and a terabyte's manifest takes 200 MB.
 INDEX = np.dtype([("hash", "<u8"), ("line", "<i8"), ("size", "<u4"), ("file", "<u4"), ("second_hash", "<u4")])
@@ -116,12 +113,6 @@ def check_text(folder: Path, span: Span) -> None:
         checksum.update(_read(folder, span, span.offset + at, min(1 << 20, span.text_bytes - at), None))
     if checksum.intdigest() != span.text_checksum:
         raise discard(folder, span)
-
-
-def advise(advice: Callable[[int, int, int], None], folder: Path, span: Span, places: range) -> None:
-    """Tell the page cache about some of a span's bytes."""
-    with suppress(FileNotFoundError), descriptor(folder / span.pack) as fd:  # Reading will say that it is gone.
-        advice(fd, span.offset + places.start, len(places))
 
 
 def discard(folder: Path, span: Span) -> Damaged:

@@ -12,7 +12,6 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from tok_assets.corpus.problems import BadInput, Problem, Reading
-from tok_assets.files import prefetch
 
 HEAD_BYTES = 1 << 13  # What can be peeked at before a format is chosen.
 BLOCK_BYTES = 1 << 20  # Stays in the processor's cache from reading to hashing.
@@ -81,8 +80,6 @@ def stream_of(content: Content) -> io.BufferedReader:
 def slice_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedReader:
     """A slice of a large file."""
     stream.seek(start)
-    if isinstance(stream.raw, io.FileIO):
-        prefetch(stream.fileno(), start, stop - start)
     return io.BufferedReader(_Limited(stream, stop - start), HEAD_BYTES)
 
 

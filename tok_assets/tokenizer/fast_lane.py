@@ -17,7 +17,7 @@ from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, Spec, merge_resu
 
 # Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped
 # when the process has grown by this much.
-MAX_CACHE_BYTES = 224 << 20
+MAX_CACHE_BYTES = 112 << 20
 CALL_BYTES = 1 << 18  # The engine's four-byte ids for this much text stay in the cache until they are narrowed.
 
 # Letters and digits new in Unicode 17, which only one of the two libraries knows. A test sweeps every code point.
