@@ -12,6 +12,7 @@ from source_files import CODECS, A, B, C, arrow, in_corpus, parquet, read, read_
 from support import MARK, jsonl, tar, zipped
 
 from tok_assets.corpus import archives, reading, streams
+from tok_assets.corpus.formats import delimited
 from tok_assets.errors import UserError
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 99\n"
@@ -194,3 +195,13 @@ def test_an_excluded_member_is_never_read(project):
     archive[archive.index(b"bad.bin") + len("bad.bin") + 2] ^= 0xFF
     project.configure(exclude="*.bin").write({"c.zip": bytes(archive)}).build()
     assert project.documents("c") == ["one", "two"]
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_an_open_quote_does_not_hold_the_rest_of_a_file(project, monkeypatch, name, delimiter):
+    monkeypatch.setattr(delimited, "MAX_CELL_BYTES", 500)
+    table = "id,text\n" + "1,fine\n" * 1100 + '2,"open\n' + "3,after\n" * 200
+    project.write({name: table.replace(",", delimiter)})
+    assert f"{name}:1102: broken quoting (a quote is not closed within" in refusal(project)
+    project.configure(on_error="skip").build()
+    assert project.documents("a") == ["fine"] * 1100 + ["after"] * 200

@@ -16,6 +16,8 @@ from tok_assets.corpus.formats.fields import DEFAULT_FIELDS, column_number, join
 from tok_assets.corpus.problems import Reading
 from tok_assets.corpus.streams import BLOCK_BYTES, Batch, after_last_line, chunks, first_bad_byte, only_utf8
 
+MAX_CELL_BYTES = 64 << 20  # A quote that is never closed makes one cell of the rest, at eight times its size.
+
 _SAMPLE_ROWS = 50  # The header is looked for among these.
 _SAMPLE_BYTES = 16 << 20  # How far the sample follows a quoted cell of many lines.
 _DELIMITERS = ",;\t|"
@@ -41,7 +43,7 @@ class Layout(NamedTuple):
 
 
 def read(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool) -> Iterator[Batch]:
-    csv.field_size_limit((1 << 31) - 1)
+    csv.field_size_limit(MAX_CELL_BYTES)
     blocks = (io.BytesIO(chunk.data) for chunk in chunks(stream, after_last_line, reading))
     lines = itertools.chain.from_iterable(io.TextIOWrapper(block, "latin-1", newline="\n") for block in blocks)
     sample = _sample(lines)
@@ -119,7 +121,8 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
             return
         except csv.Error as error:
             # Many TSV files have no quoting at all, and a quote in them is text.
-            yield line, taken[0].removesuffix("\n").split("\t") if dialect.delimiter == "\t" else _explain(error)
+            is_text = dialect.delimiter == "\t" and "field limit" not in str(error)
+            yield line, taken[0].removesuffix("\n").split("\t") if is_text else _explain(error)
             again.extendleft(reversed(taken[1:]))
             taken.clear()
             line += 1
@@ -133,6 +136,8 @@ def _are_whole_rows(lines: list[str], cells: list[str]) -> bool:
 
 
 def _explain(error: csv.Error) -> str:
+    if "field limit" in str(error):
+        return f"a quote is not closed within {MAX_CELL_BYTES >> 20} MiB; a longer cell needs JSON Lines"
     return "a quote is never closed" if "end of data" in str(error) else "text follows a closing quote"
 
 
