@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import BYTES, TRAINED, Project, jsonl, prose
 
-from tok_assets.arrays import pack
+from tok_assets.arrays import batches
 from tok_assets.corpus import listing
 from tok_assets.errors import UserError
 
@@ -103,7 +103,7 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(project):
 def test_an_interrupted_run_resumes_and_leaves_one_file(project, shrink, monkeypatch):
     shrink(1024)
     project.write({"a.jsonl": jsonl(*prose(400))})
-    encode_section = pack.encode_section
+    encode_section = batches.encode_section
     for _ in range(3):
         budget = iter(range(15))
 
@@ -113,7 +113,7 @@ def test_an_interrupted_run_resumes_and_leaves_one_file(project, shrink, monkeyp
             return encode_section(*arguments)
 
         with monkeypatch.context() as patch, pytest.raises(UserError, match="stopped"):
-            patch.setattr(pack, "encode_section", encode_some)
+            patch.setattr(batches, "encode_section", encode_some)
             project.build()
         assert len(list(project.out.glob("work/*/*"))) <= 2 and not (project.out / "tokens").exists()
     assert project.build().outcomes["tokens", "a"].reused_share > 0.3

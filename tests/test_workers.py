@@ -5,7 +5,7 @@ import sys
 
 from support import jsonl, prose
 
-from tok_assets.arrays import pack
+from tok_assets.arrays import batches
 from tok_assets.pool import Pool
 
 CLOSES_UNDER_LOAD = """
@@ -38,7 +38,7 @@ def test_batches_that_end_before_earlier_ones_wait_in_work_files(project, shrink
     texts, in_order, waiting = prose(60), Pool.map, []
 
     def last_first(self, function, items, *more):
-        if getattr(function, "func", None) is not pack.encode_batch:
+        if getattr(function, "func", None) is not batches.encode_batch:
             return in_order(self, function, items, *more)
         done = [function(item) for item in reversed(list(items))]
         waiting.extend(project.out.glob("work/*/*.ids"))

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tok_assets.arrays import rank
+from tok_assets.arrays.batches import Job, encoder_for
 from tok_assets.arrays.file import ArrayFile
 from tok_assets.arrays.layout import Ids
-from tok_assets.arrays.pack import Job, encoder_for, encoding_of
+from tok_assets.arrays.pack import encoding_of
 from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged

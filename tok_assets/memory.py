@@ -9,7 +9,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 def collect_seldom() -> None:
     """Dagster's modules and a vocabulary are a million objects, and none of them garbage."""
-    gc.set_threshold(1_000_000, 10, 10)
+    gc.set_threshold(200_000, 20, 50)
 
 
 def keep_freed_buffers() -> None:

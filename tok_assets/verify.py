@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tok_assets import fits
+from tok_assets.arrays.batches import Job, encoder_for
 from tok_assets.arrays.count import add_counts, counts_fingerprint
 from tok_assets.arrays.file import Array, ArrayFile
 from tok_assets.arrays.layout import Int64s
-from tok_assets.arrays.pack import Job, encoder_for, encoding_of, tokens_attributes, tokens_fingerprint
+from tok_assets.arrays.pack import encoding_of, tokens_attributes, tokens_fingerprint
 from tok_assets.arrays.remap import adaptive_attributes, remap_in_place
 from tok_assets.arrays.sections import Section, encode_section, sections_of
 from tok_assets.arrays.stretches import Arrays, DamagedFile, Stretch, stretches_of

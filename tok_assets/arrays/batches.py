@@ -1,0 +1,127 @@
+"""A worker's share of a tokens file: encode a batch of sections, and write their ids in place.
+
+A batch's place is known only once all before it are encoded. Mostly they are by the time it is, and its
+worker writes it there, with any parts that an earlier file has. Otherwise a second task does.
+"""
+
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tok_assets.arrays.file import ArrayFile
+from tok_assets.arrays.relay import Relay
+from tok_assets.arrays.sections import Section, encode_section
+from tok_assets.arrays.stretches import Arrays, DamagedFile, Stretch
+from tok_assets.pool import batched
+from tok_assets.tokenizer.encoder import Encoder
+from tok_assets.tokenizer.model import Facts
+
+
+class Job(NamedTuple):
+    """What a worker needs besides its batch. The tokenizer is in the output already."""
+
+    output: ArrayFile
+    corpus_folder: Path
+    encoding: str
+    facts: Facts
+    expected_bytes: int = 0  # Of the whole run, for the choice of engine.
+    reference_only: bool = False
+
+    @property
+    def relay(self) -> Relay:
+        return Relay(self.output.path.with_suffix(".relay"))
+
+
+class Batch(NamedTuple):
+    number: int
+    sections: list[Section]
+    first_doc: int
+    first_token: int = -1
+    is_placed: bool = False
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        return [section.stored for section in self.sections if section.stored]
+
+    @property
+    def n_tokens(self) -> int:
+        return sum(stretch.n_tokens for stretch in self.stretches)
+
+
+def batches_of(sections: list[Section]) -> Iterator[Batch]:
+    first_doc = 0
+    for number, some in enumerate(batched(sections, lambda section: section.n_bytes)):
+        yield Batch(number, some, first_doc)
+        first_doc += sum(section.part.n_docs for section in some if section.start == 0)
+
+
+def with_places(batches: Iterable[Batch], relay: Relay) -> Iterator[Batch]:
+    first_token = 0
+    for batch in batches:
+        assert not batch.is_placed or batch.first_token == first_token
+        relay.announce(batch.number + 1, first_token + batch.n_tokens)
+        yield batch._replace(first_token=first_token)
+        first_token += batch.n_tokens
+
+
+def encode_batch(job: Job, batch: Batch) -> Batch:
+    """Runs on a worker. The ids go to their place if that is known by then, and otherwise to a work file."""
+    work_file = job.output.path.with_name(f"{secrets.token_hex(8)}.ids")
+    encoded: dict[Stretch, Arrays] = {}
+    sections, n_bytes = [], 0
+    for section in batch.sections:
+        if not section.stored:
+            arrays = encode_section(section, job.corpus_folder, encoder_for(job))
+            stretch = arrays.as_stretch(section.key, work_file, n_bytes)
+            encoded[stretch], section = arrays, section._replace(stored=stretch)
+            n_bytes += sum(array.nbytes for array in arrays)
+        sections.append(section)
+    batch = batch._replace(sections=sections)
+    if (first_token := job.relay.start_of(batch.number)) is not None:
+        job.relay.announce(batch.number + 1, first_token + batch.n_tokens)
+        return _place(job, batch._replace(first_token=first_token), encoded)
+    for stretch, arrays in encoded.items():  # They are read back within moments, so they never reach the disk.
+        work_file.touch()
+        stretch.write(arrays)
+    return batch
+
+
+def place_batch(job: Job, batch: Batch) -> Batch:
+    """Runs on a worker, and finishes what `encode_batch` had to leave."""
+    if not batch.is_placed:
+        batch = _place(job, batch, {})
+        for path in {stretch.path for stretch in batch.stretches if stretch.path.suffix == ".ids"}:
+            path.unlink(missing_ok=True)
+    return batch
+
+
+def _place(job: Job, batch: Batch, in_memory: dict[Stretch, Arrays]) -> Batch:
+    """A stored stretch that fails its checksum is encoded again."""
+    first_token, first_doc = batch.first_token, batch.first_doc
+    for section, stretch in zip(batch.sections, batch.stretches, strict=True):
+        arrays = in_memory.get(stretch) or stretch.read(job.output.places["tokens"].dtype)
+        if arrays is None:
+            arrays = encode_section(section._replace(checks_text=True), job.corpus_folder, encoder_for(job))
+            if not stretch.describes(arrays):
+                raise DamagedFile(stretch.path)
+        stretch.moved_to(job.output, first_token, first_doc).write(arrays)
+        first_token += stretch.n_tokens
+        first_doc += stretch.n_docs
+    return batch._replace(is_placed=True)
+
+
+_encoders: dict[tuple[str, bool], Encoder] = {}
+_encoders_lock = threading.Lock()
+
+
+def encoder_for(job: Job) -> Encoder:
+    """A worker keeps its last encoder, and with it the engine's cache of words."""
+    with _encoders_lock:
+        key = job.encoding, job.reference_only
+        if key not in _encoders:
+            _encoders.clear()
+            _encoders[key] = Encoder(job.output["tokenizer"].tobytes(), job.facts, reference_only=job.reference_only)
+        _encoders[key].expect(job.expected_bytes)
+        return _encoders[key]
