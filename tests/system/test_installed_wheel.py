@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import sysconfig
-import venv
 
 import pytest
 from support import REPOSITORY, TRAINED, Project, jsonl, prose
@@ -25,9 +24,9 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def install(wheel, folder, packages):
+def install(wheel, folder, packages, python=sys.executable):
     """A new environment with the wheel alone, which also sees the folder `packages` but not its editable installs."""
-    venv.create(folder)
+    run(python, "-m", "venv", "--without-pip", folder)
     next(folder.glob("lib/*/site-packages")).joinpath("dependencies.pth").write_text(f"{packages}\n")
     run(*PIP, "--python", folder / "bin" / "python", "install", "--no-deps", "--ignore-installed", wheel)
     return folder / "bin"
@@ -58,7 +57,7 @@ def test_the_commands_work_in_a_users_own_folder(wheel, tmp_path):
 def test_the_reader_works_beside_transformers(wheel, project, tmp_path):
     peer = os.environ.get("TOK_ASSETS_PEER_PYTHON") or pytest.skip("needs transformers; `make peers` provides it")
     packages = run(peer, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
-    programs = install(wheel, tmp_path / "environment", packages)
+    programs = install(wheel, tmp_path / "environment", packages, peer)
     project.configure(TRAINED).write({"a.jsonl": jsonl(*prose(20))}).build()
     script = """
 import sys
