@@ -17,8 +17,9 @@ class Cluster(ThreadPoolExecutor):
             import distributed
         except ImportError:
             raise UserError("[compute] scheduler needs Dask. Install tok-assets with its `dask` extra.") from None
-        for part in ("client", "batched", "core", "comm"):  # They log tracebacks for what we explain.
-            logging.getLogger(f"distributed.{part}").setLevel(logging.CRITICAL)
+        # Importing Dask gives these their levels. They, and those below them, log tracebacks for what we explain.
+        for name in ("distributed", "distributed.client", "tornado.application"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         self._address, self._is_closed, self._killed_worker = address, False, distributed.KilledWorker
         try:
             self._client = distributed.Client(address, set_as_default=False, timeout=10)
