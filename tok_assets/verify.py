@@ -132,7 +132,7 @@ def compare_batch(job: Job, adaptive: ArrayFile | None, batch: list[tuple[Sectio
         add_counts(counts, arrays.tokens)
         if mismatch := _mismatch(job.output, stretch, arrays):
             return mismatch
-        if (len(arrays.tokens), len(arrays.docs), arrays.checksum()) != stretch[1:4]:
+        if not stretch.describes(arrays):
             raise DamagedFile(job.output.path)
         if adaptive:
             remap_in_place(arrays.tokens, adaptive["map"])

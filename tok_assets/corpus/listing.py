@@ -137,7 +137,7 @@ def _stamp(status: os.stat_result) -> str:
 
 
 def read_small(root: str, file: File) -> bytes:
-    """A local file's content, in a third of the time that `open_file` takes."""
+    """A local file's content, without the cost of a stream."""
     fd = _open(root, file)
     try:
         data = os.read(fd, file.size)

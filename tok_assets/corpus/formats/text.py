@@ -85,12 +85,12 @@ class _LongDocument:
 
 
 def is_one_document(data: bytes, settings: ReadSettings, marker: bytes) -> bool:
-    """Whether `read` would give these bytes as they stand. For a small file, asking takes a tenth of the time."""
+    """Whether `read` would give these bytes as they stand."""
     return settings.split == "file" and b"\r" not in data and not _has(data, marker) and first_bad_byte(data) is None
 
 
 def _has(data: bytes, marker: bytes) -> bool:
-    return bool(marker) and marker[0] in data and marker in data  # One byte is found twenty times as fast.
+    return bool(marker) and marker[0] in data and marker in data  # A single byte is found much faster.
 
 
 def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) -> Batch:
