@@ -8,13 +8,13 @@ import sys
 import time
 
 from tok_assets import pipeline, stages
+from tok_assets.cli import prepare_process
 from tok_assets.config import load_settings
-from tok_assets.memory import collect_seldom
 from tok_assets.run import Run
 
 
 def main(last_asset: str = "") -> None:
-    collect_seldom()
+    prepare_process()
     with Run(load_settings()) as run:
         run.pool.fork_workers()
         started = time.process_time()

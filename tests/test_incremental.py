@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import BYTES, TRAINED, Project, jsonl, prose
 
 from tok_assets.arrays import batches
-from tok_assets.corpus import listing
+from tok_assets.corpus import opening
 from tok_assets.errors import UserError
 
 EDITS = st.tuples(
@@ -84,8 +84,8 @@ def test_touching_or_copying_files_encodes_nothing(built):
 
 def test_only_changed_files_are_opened(built, monkeypatch):
     opened = []
-    real = listing._open
-    monkeypatch.setattr(listing, "_open", lambda root, file: opened.append(file.path) or real(root, file))
+    real = opening._open
+    monkeypatch.setattr(opening, "_open", lambda root, file: opened.append(file.path) or real(root, file))
     assert not built.build().outcomes and not opened
     built.write({"c/small/120.txt": "other"}).refresh()
     assert "small/120.txt" in opened and "large.jsonl" not in opened and len(opened) < 70

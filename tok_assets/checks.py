@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tok_assets.arrays import rank
-from tok_assets.arrays.batches import Job, encoder_for
+from tok_assets.arrays.batches import Job
 from tok_assets.arrays.file import ArrayFile
 from tok_assets.arrays.layout import Ids
 from tok_assets.arrays.pack import encoding_of
@@ -19,6 +19,7 @@ from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged
 from tok_assets.run import Run
+from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Tokenizer
 from tok_assets.tokenizer.reference import Reference
 
@@ -118,7 +119,7 @@ def sample_matches_reference(subject: Subject) -> str | None:
     if reference := local_reference(subject.run, tokenizer):
         encoded = reference.encode([*texts.values()])
     else:
-        job = Job(subject.tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts)
+        job = Job(subject.tokens, corpus.folder, Engine(encoding_of(tokenizer), tokenizer.facts))
         (encoded,) = subject.run.pool.map(functools.partial(_reference_ids, job), [[*texts.values()]])
     references = dict(zip(texts, encoded, strict=True))
     for number, ids, starts in subject.sample:
@@ -137,7 +138,7 @@ def local_reference(run: Run, tokenizer: Tokenizer) -> Reference | None:
 
 
 def _reference_ids(job: Job, texts: list[str]) -> list[Ids]:
-    return encoder_for(job).reference.encode(texts)
+    return job.encoder.reference.encode(texts)
 
 
 def counts_sum_to_length(subject: Subject) -> str | None:

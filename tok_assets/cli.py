@@ -87,7 +87,7 @@ def run_command(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def main() -> None:
+def prepare_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here multiplies matrices; its threads spin at start.
     collect_seldom()
     sys.setswitchinterval(0.0005)  # The threads that feed the workers share the interpreter with Dagster's import.
@@ -95,6 +95,10 @@ def main() -> None:
     with suppress(ValueError, OSError):  # An export holds every corpus open, and the usual limit is 1,024 files.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
+
+
+def main() -> None:
+    prepare_process()
     code = run_command()
     with suppress(BrokenPipeError):
         sys.stdout.flush()

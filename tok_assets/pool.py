@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
 TASK_BYTES = 8 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
+TASKS_PER_WORKER = 3  # Waiting or running, so that a busy driver leaves no worker idle.
 # Nothing here multiplies matrices. Huge pages take a tenth off a training, whose tables outgrow the processor's.
 _WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -47,6 +48,9 @@ class Pool:
     def fork_workers(self) -> None:
         """For a process of our own that has no threads yet: forked workers need no imports, which saves 0.3 s."""
         if sys.platform == "linux" and self.n_workers > 1 and not self._scheduler and threading.active_count() == 1:
+            import loky
+
+            loky.set_loky_pickler("pickle")  # Its default, cloudpickle, calls back into Python for each object.
             self._forked = forked = self._start_processes(self.n_workers, fork=True)
             forked.submit(int)  # The processes start with the first task.
 
@@ -68,17 +72,32 @@ class Pool:
         is_trivial: Callable[[Item], bool] | None = None,
     ) -> Generator[Result, None, None]:
         """Results in order. Items are drawn only a little ahead, so memory stays flat; trivial ones stay here."""
+        return self._map(lambda: self._executor, function, items, is_trivial)
+
+    def map_lightly(
+        self, function: Callable[[Item], Result], items: Iterable[Item], is_trivial: Callable[[Item], bool]
+    ) -> Iterator[Result]:
+        """For work that is no reason to start or reach workers: it goes only to those that were forked."""
+        return self._map(lambda: self._forked, function, items, is_trivial)
+
+    def _map(
+        self,
+        current_executor: Callable[[], Executor | None],
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        is_trivial: Callable[[Item], bool] | None,
+    ) -> Generator[Result, None, None]:
         running: deque[Future[Result]] = deque()
         try:
             for item in items:
                 if self._closed:
                     raise CancelledError
-                if self._executor is None or (is_trivial and is_trivial(item)):
+                if (executor := current_executor()) is None or (is_trivial and is_trivial(item)):
                     (future := Future[Result]()).set_result(function(item))
                 else:
-                    future = self._executor.submit(function, item)
+                    future = executor.submit(function, item)
                 running.append(future)
-                while running and (running[0].done() or len(running) > 2 * self.n_workers):
+                while running and (running[0].done() or len(running) > TASKS_PER_WORKER * self.n_workers):
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()

@@ -57,7 +57,7 @@ class Run:
 
     @property
     def sources(self) -> dict[str, Source]:
-        return self.once("sources", lambda: discover(self.settings))
+        return self.once("sources", lambda: discover(self.settings, self.pool))
 
     def source(self, name: str) -> Source:
         if name in self.sources:

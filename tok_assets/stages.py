@@ -6,7 +6,6 @@ at all where the stored output's fingerprint stands.
 
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
 from tok_assets import checks
 from tok_assets.arrays import count, pack, remap
@@ -67,13 +66,13 @@ def save_arrays(run: Run, plan: Plan) -> ArrayFile:
         if stored and stored.fingerprint == plan.fingerprint:
             return stored
 
-        def before_replacing(new: Path) -> None:
+        def before_replacing(new: ArrayFile) -> None:
             run.finish_saves(plan.name)
             _keep_earlier_ranks(run, plan, stored, new)
 
-        reused_share = run.store.write_arrays(plan, before_replacing)
+        file, reused_share = run.store.write_arrays(plan, before_replacing)
         run.outcomes[plan.asset, plan.name] = Outcome(time.monotonic() - started, reused_share)
-        return ArrayFile.open(run.store.path(plan.asset, plan.name))
+        return file
 
     return run.once(("save", plan.asset, plan.name, plan.fingerprint), work)
 
@@ -123,10 +122,10 @@ def _refuse_lost_source(source: Source, earlier: Corpus) -> None:
         )
 
 
-def _keep_earlier_ranks(run: Run, plan: Plan, earlier: ArrayFile | None, new: Path) -> None:
+def _keep_earlier_ranks(run: Run, plan: Plan, earlier: ArrayFile | None, new: ArrayFile) -> None:
     if plan.asset != "rank_map" or not (path := run.store.path(plan.asset)).exists():
         return
-    if not earlier or earlier.attributes["vocabulary"] != ArrayFile.open(new).attributes["vocabulary"]:
+    if not earlier or earlier.attributes["vocabulary"] != new.attributes["vocabulary"]:
         kept = run.store.keep_in_history(path)
         changed = f'The adaptive ids have changed. To go back, set [adaptive] load = "{kept}".'
         run.progress.notice(changed if earlier else f"The damaged rank map is now {kept}; adaptive ids may change.")

@@ -21,8 +21,8 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
-from tok_assets.arrays.file import ArrayFile, Plan
-from tok_assets.corpus.listing import File
+from tok_assets.arrays.file import ArrayFile, Plan, Written
+from tok_assets.corpus.listing import Columns, File, columns_of
 from tok_assets.corpus.model import Corpus, Manifest
 from tok_assets.corpus.problems import Problem
 from tok_assets.errors import Damaged
@@ -59,16 +59,16 @@ class Store:
         return self.root / (f"{asset}/{name}.h5" if name else f"{asset}.h5")
 
     def corpus_folder(self, name: str) -> Path:
-        return self.root / "corpus" / name
+        return self.root / f"corpus/{name}"
 
     def report_path(self, name: str) -> Path:
-        return self.root / "corpus" / f"{name}.report.jsonl"
+        return self.root / f"corpus/{name}.report.jsonl"
 
     def export_folder(self, format: str) -> Path:
         return self.root / "exports" / format
 
     def work_folder(self, asset: str, name: str | None = None) -> Path:
-        return self.root / "work" / f"{asset}-{name or ''}.unfinished"
+        return self.root / f"work/{asset}-{name or ''}.unfinished"
 
     def names(self) -> list[str]:
         """The corpora that have outputs."""
@@ -119,15 +119,15 @@ class Store:
                 return ArrayFile.open(path)
         return None
 
-    def write_arrays(self, plan: Plan, before_replacing: Callable[[Path], None]) -> float:
+    def write_arrays(self, plan: Plan, before_replacing: Callable[[ArrayFile], None]) -> Written:
         folder, target = self.work_folder(plan.asset, plan.name), self.path(plan.asset, plan.name)
         if plan.asset != "tokens":  # Only encoding is slow enough to be worth resuming.
             shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
         temporary = folder / f"{secrets.token_hex(4)}.h5"
         try:
-            reused = plan.write(temporary)
-            before_replacing(temporary)
+            written = plan.write(temporary)
+            before_replacing(written.file)
             publish(temporary, target)
         except BaseException:
             if plan.asset != "tokens":
@@ -135,7 +135,7 @@ class Store:
             raise
         self._mark_of(target).unlink(missing_ok=True)
         shutil.rmtree(folder)
-        return reused
+        return written._replace(file=written.file.published_at(target))
 
     def mark_damaged(self, path: Path) -> None:
         """Make sure that nothing of a file is used again. An output stays in place until it is replaced."""
@@ -146,7 +146,7 @@ class Store:
             self._mark_of(path).touch()
 
     def _mark_of(self, path: Path) -> Path:
-        return self.root / "state" / f"{'-'.join(path.relative_to(self.root).parts)}.damaged"
+        return self.root / f"state/{'-'.join(path.relative_to(self.root).parts)}.damaged"
 
     def keep_in_history(self, path: Path) -> Path:
         content = path.read_bytes()
@@ -163,8 +163,8 @@ class Store:
 
     def files_of(self, name: str) -> list[File]:
         """The listing that a corpus was read from."""
-        rows = _read_record(self.corpus_folder(name) / "files", list[tuple[bytes, int, str]]) or []
-        return [File(os.fsdecode(path), size, stamp) for path, size, stamp in rows]
+        paths, sizes, stamps = _read_record(self.corpus_folder(name) / "files", Columns) or Columns([], [], [])
+        return list(map(File, map(os.fsdecode, paths), sizes, stamps))
 
     def write_corpus(self, corpus: Corpus, files: list[File], report: Iterable[Problem]) -> None:
         lines = (msgspec.json.encode(problem) + b"\n" for problem in report)
@@ -173,7 +173,8 @@ class Store:
                 file.writelines(itertools.chain([first], lines))
         else:
             self.report_path(corpus.name).unlink(missing_ok=True)
-        _write_record(corpus.folder / "files", [(os.fsencode(path), size, stamp) for path, size, stamp in files])
+        # Not synced: only `status` reads it, to name what has changed, and its checksum shows a lost write.
+        (corpus.folder / "files").write_bytes(_as_record(columns_of(files)))
         _write_record(corpus.folder / "manifest", corpus.manifest)
         used = {Path(pack.name).stem for pack in corpus.packs()}
         for path in corpus.folder.iterdir():
@@ -227,8 +228,12 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _write_record(path: Path, record: object) -> None:
+    _write(path, _as_record(record))
+
+
+def _as_record(record: object) -> bytes:
     content = msgspec.msgpack.encode(record)
-    _write(path, xxhash.xxh3_64_digest(content) + content)
+    return xxhash.xxh3_64_digest(content) + content
 
 
 def _read_record(path: Path, kind: type[Record]) -> Record | None:

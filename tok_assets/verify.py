@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tok_assets import fits
-from tok_assets.arrays.batches import Job, encoder_for
+from tok_assets.arrays.batches import Job
 from tok_assets.arrays.count import add_counts, counts_fingerprint
 from tok_assets.arrays.file import Array, ArrayFile
 from tok_assets.arrays.layout import Int64s
@@ -22,6 +22,7 @@ from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.pool import batched
 from tok_assets.run import Run
+from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import Tokenizer
 
 
@@ -94,7 +95,7 @@ def _compare(run: Run, corpus: Corpus, tokenizer: Tokenizer, files: dict[str, Ar
         raise DamagedFile(tokens.path)
     run.pool.expect(corpus.n_bytes)
     advance = run.progress.expect("Verifying", corpus.n_bytes)
-    job = Job(tokens, corpus.folder, encoding_of(tokenizer), tokenizer.facts, reference_only=True)
+    job = Job(tokens, corpus.folder, Engine(encoding_of(tokenizer), tokenizer.facts, reference_only=True))
     batches = list(batched(zip(sections, stretches, strict=True), lambda pair: pair[0].n_bytes))
     counts = np.zeros(tokenizer.vocab_size, np.int64)
     for result, batch in zip(
@@ -126,9 +127,9 @@ def _compare_headers(corpus: Corpus, tokenizer: Tokenizer, files: dict[str, Arra
 
 def compare_batch(job: Job, adaptive: ArrayFile | None, batch: list[tuple[Section, Stretch]]) -> Int64s | Mismatch:
     """Runs on a worker. Returns the batch's counts, or its first mismatch."""
-    counts = np.zeros(job.facts.vocab_size, np.int64)
+    counts = np.zeros(job.engine.facts.vocab_size, np.int64)
     for section, stretch in batch:
-        arrays = encode_section(section, job.corpus_folder, encoder_for(job))
+        arrays = encode_section(section, job.corpus_folder, job.encoder)
         add_counts(counts, arrays.tokens)
         if mismatch := _mismatch(job.output, stretch, arrays):
             return mismatch

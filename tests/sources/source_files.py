@@ -16,8 +16,8 @@ from tok_assets.config import ReadSettings
 from tok_assets.corpus import tasks
 from tok_assets.corpus.listing import list_source
 from tok_assets.corpus.problems import Reading
-from tok_assets.corpus.reading import read_file
-from tok_assets.corpus.streams import Piece
+from tok_assets.corpus.reading import read_files
+from tok_assets.corpus.streams import Piece, Wholes
 from tok_assets.errors import UserError
 
 if sys.version_info >= (3, 14):
@@ -46,7 +46,7 @@ def arrow(new_writer=pa.ipc.new_stream, **columns):
 def whole_documents(batches):
     for batch in batches:
         if not isinstance(batch, Piece):
-            yield batch
+            yield (batch.texts, [1] * len(batch.texts)) if isinstance(batch, Wholes) else batch
             continue
         if batch.is_first:
             pieces = []
@@ -63,7 +63,7 @@ def read_with_lines(name, content, **keys):
         (file,) = list_source(folder, settings, Path(folder, "build")).files
         for share in tasks.slices(folder, file, settings) or [None]:
             reading = Reading(settings, report=lambda problem: None)
-            for texts, lines in whole_documents(read_file(folder, file, reading, share)):
+            for texts, lines in whole_documents(read_files(folder, [file], reading, share)):
                 found += [(text.decode(), first_line + line) for text, line in zip(texts, lines, strict=True)]
             first_line += reading.n_lines
     return [(text, line) for text, line in found if text.strip()]

@@ -5,18 +5,17 @@ worker writes it there, with any parts that an earlier file has. Otherwise a sec
 """
 
 import secrets
-import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tok_assets.arrays.file import ArrayFile
 from tok_assets.arrays.relay import Relay
-from tok_assets.arrays.sections import Section, encode_section
+from tok_assets.arrays.sections import Section, encode_section, release_text
 from tok_assets.arrays.stretches import Arrays, DamagedFile, Stretch
 from tok_assets.pool import batched
 from tok_assets.tokenizer.encoder import Encoder
-from tok_assets.tokenizer.model import Facts
+from tok_assets.tokenizer.engine import Engine
 
 
 class Job(NamedTuple):
@@ -24,10 +23,12 @@ class Job(NamedTuple):
 
     output: ArrayFile
     corpus_folder: Path
-    encoding: str
-    facts: Facts
-    expected_bytes: int = 0  # Of the whole run, for the choice of engine.
-    reference_only: bool = False
+    engine: Engine
+    releases_text: bool = False
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.engine.kept_encoder() or self.engine.new_encoder(self.output["tokenizer"].tobytes())
 
     @property
     def relay(self) -> Relay:
@@ -73,7 +74,9 @@ def encode_batch(job: Job, batch: Batch) -> Batch:
     sections, n_bytes = [], 0
     for section in batch.sections:
         if not section.stored:
-            arrays = encode_section(section, job.corpus_folder, encoder_for(job))
+            arrays = encode_section(section, job.corpus_folder, job.encoder)
+            if job.releases_text:
+                release_text(section, job.corpus_folder)
             stretch = arrays.as_stretch(section.key, work_file, n_bytes)
             encoded[stretch], section = arrays, section._replace(stored=stretch)
             n_bytes += sum(array.nbytes for array in arrays)
@@ -103,25 +106,10 @@ def _place(job: Job, batch: Batch, in_memory: dict[Stretch, Arrays]) -> Batch:
     for section, stretch in zip(batch.sections, batch.stretches, strict=True):
         arrays = in_memory.get(stretch) or stretch.read(job.output.places["tokens"].dtype)
         if arrays is None:
-            arrays = encode_section(section._replace(checks_text=True), job.corpus_folder, encoder_for(job))
+            arrays = encode_section(section._replace(checks_text=True), job.corpus_folder, job.encoder)
             if not stretch.describes(arrays):
                 raise DamagedFile(stretch.path)
         stretch.moved_to(job.output, first_token, first_doc).write(arrays)
         first_token += stretch.n_tokens
         first_doc += stretch.n_docs
     return batch._replace(is_placed=True)
-
-
-_encoders: dict[tuple[str, bool], Encoder] = {}
-_encoders_lock = threading.Lock()
-
-
-def encoder_for(job: Job) -> Encoder:
-    """A worker keeps its last encoder, and with it the engine's cache of words."""
-    with _encoders_lock:
-        key = job.encoding, job.reference_only
-        if key not in _encoders:
-            _encoders.clear()
-            _encoders[key] = Encoder(job.output["tokenizer"].tobytes(), job.facts, reference_only=job.reference_only)
-        _encoders[key].expect(job.expected_bytes)
-        return _encoders[key]

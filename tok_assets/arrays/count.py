@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tok_assets.arrays.file import ArrayFile, Plan, write_file
+from tok_assets.arrays.file import ArrayFile, Plan, Written, write_file
 from tok_assets.arrays.layout import Ids, Int64s
 from tok_assets.arrays.stretches import SLICE_TOKENS, Stretch, in_batches, read_in_turn
 from tok_assets.fingerprints import fingerprint
@@ -23,10 +23,10 @@ def counts_fingerprint(tokens: str) -> str:
 def plan_counts(name: str, tokens: ArrayFile, pool: Pool, progress: Progress) -> Plan:
     version = counts_fingerprint(tokens.fingerprint)
 
-    def write(path: Path) -> float:
+    def write(path: Path) -> Written:
         attributes = {key: tokens.attributes[key] for key in ("vocab_size", "vocabulary", "split")}
-        write_file(path, {"counts": count_file(tokens, pool, progress)}, attributes | {"fingerprint": version})
-        return 0.0
+        counts = count_file(tokens, pool, progress)
+        return Written(write_file(path, {"counts": counts}, attributes | {"fingerprint": version}))
 
     return Plan("counts", name, version, write)
 

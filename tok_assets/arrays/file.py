@@ -3,7 +3,6 @@
 So any number of workers can fill one file, and a full disk is an ordinary `OSError`.
 """
 
-import functools
 import io
 import os
 from collections.abc import Callable, Mapping
@@ -36,8 +35,7 @@ class Plan:
     asset: str
     name: str | None
     fingerprint: str
-    # Writes the file at a path in a folder of its own, and returns the share of it that was reused.
-    write: Callable[[Path], float]
+    write: Callable[[Path], "Written"]  # At a path in a folder of its own.
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,17 @@ class ArrayFile:
     @classmethod
     def open(cls, path: Path) -> "ArrayFile":
         try:
-            status = path.stat()
-            return _read_header(path, status.st_ino, status.st_ctime_ns, status.st_size)
+            version, known = _version_of(path), _headers.get(path)
+            if not known or known[0] != version:
+                _headers[path] = known = version, _read_header(path)
+            return known[1]
         except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise Damaged(f"{path} is damaged ({error}). Run `tok-assets build` to remake it.") from None
+
+    def published_at(self, path: Path) -> "ArrayFile":
+        """For the writer, once the file has its name. Opening it then needs no reading."""
+        _headers[path] = _version_of(path), (moved := ArrayFile(path, self.attributes, self.places))
+        return moved
 
     @property
     def fingerprint(self) -> str:
@@ -69,8 +74,20 @@ class ArrayFile:
             return read_array(fd, place.at(start), stop - start, place.dtype)
 
 
-@functools.lru_cache(maxsize=4096)  # HDF5 takes 2 ms a file, and a run asks for each several times.
-def _read_header(path: Path, *_version: int) -> ArrayFile:
+class Written(NamedTuple):
+    file: ArrayFile
+    reused_share: float = 0.0
+
+
+_headers: dict[Path, tuple[object, ArrayFile]] = {}  # HDF5 takes 2 ms a file, and a run asks for each several times.
+
+
+def _version_of(path: Path) -> object:
+    status = path.stat()
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def _read_header(path: Path) -> ArrayFile:
     with open_file(path) as file:
         places = {name.decode(): place_of(h5py.h5d.open(file.id, name)) for name in file.id}
         values = {key: value if isinstance(value, str) else int(value) for key, value in file.attrs.items()}
@@ -110,13 +127,14 @@ def write_file(path: Path, datasets: Mapping[str, Array | Reserved], attributes:
     return ArrayFile(path, dict(attributes), places)
 
 
-def resize(file: ArrayFile, name: str, length: int) -> None:
+def resize(file: ArrayFile, name: str, length: int) -> ArrayFile:
     """Give the last dataset its true length. Datasets stand in order, so what was streamed there stays in place."""
     datasets = {
         each: Reserved(length if each == name else place.length, place.dtype) for each, place in file.places.items()
     }
     resized = write_file(file.path, datasets, file.attributes)
     assert all(place.offset == file.places[each].offset for each, place in resized.places.items() if place.length)
+    return resized
 
 
 class _Recording(io.RawIOBase):

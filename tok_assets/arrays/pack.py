@@ -4,26 +4,28 @@ The file lists each batch as it lands, so the next run reuses an unfinished file
 """
 
 import functools
-import os
 import secrets
 from contextlib import closing, suppress
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tok_assets.arrays.batches import Job, batches_of, encode_batch, place_batch, with_places
-from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, resize, write_file
+from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, Written, resize, write_file
 from tok_assets.arrays.layout import id_dtype
-from tok_assets.arrays.sections import Section, load_input, sections_of
-from tok_assets.arrays.stretches import ROW, Stretch, stretches_of
-from tok_assets.config import ComputeSettings
+from tok_assets.arrays.sections import Section, encode_section, load_input, sections_of
+from tok_assets.arrays.stretches import ROW, Stretch, list_stretches, stretches_of
 from tok_assets.corpus.model import Corpus
+from tok_assets.corpus.packs import WRITE_BEHIND_BYTES
 from tok_assets.errors import UserError
-from tok_assets.files import descriptor, syncing, write_at
+from tok_assets.files import syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
+from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import Tokenizer
 
 TOKENS_VERSION = 1  # Raise it when the same corpus and tokenizer would give another file.
@@ -54,66 +56,100 @@ def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
 def plan_tokens(
     corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress
 ) -> Plan:
-    def write(path: Path) -> float:
+    def write(path: Path) -> Written:
         if corpus.n_bytes > pool.task_bytes:
             return _write(corpus, tokenizer, earlier, pool, progress, path)
         # One task in any case. With hundreds of such corpora, laying their files out would keep the driver busy.
         pool.expect(corpus.n_bytes)
         advance = progress.expect("Encoding", corpus.n_bytes)
-        (reused_share,) = pool.map(
-            functools.partial(write_alone, corpus, tokenizer, earlier, pool.expected_bytes), [path]
-        )
+        engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes)
+        work = functools.partial(write_alone, corpus, tokens_attributes(corpus, tokenizer), earlier, engine, path)
+        (written,) = pool.map(work, [None])
+        if written is None:
+            (written,) = pool.map(work, [tokenizer.json])
+        assert written is not None
         advance(corpus.n_bytes)
-        return reused_share
+        return written
 
     return Plan("tokens", corpus.name, tokens_fingerprint(corpus, tokenizer), write)
 
 
-def write_alone(corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, run_bytes: int, path: Path) -> float:
-    """Runs on a worker."""
-    (pool := Pool(ComputeSettings(workers=1))).expect(run_bytes)
+def write_alone(
+    corpus: Corpus,
+    attributes: dict[str, object],
+    earlier: ArrayFile | None,
+    engine: Engine,
+    path: Path,
+    json: bytes | None,
+) -> Written | None:
+    """Runs on a worker. None asks for the tokenizer's `json`, which costs as much to send as a megabyte to encode."""
+    if not (encoder := engine.new_encoder(json) if json else engine.kept_encoder()):
+        return None
+    sections = _with_stored(list(sections_of(corpus, engine.encoding)), earlier, path.parent)
+    dtype = id_dtype(engine.facts.vocab_size)
+    stored = [section.stored and section.stored.read(dtype) for section in sections]
+    contents = [
+        arrays or encode_section(section._replace(checks_text=True), corpus.folder, encoder)
+        for section, arrays in zip(sections, stored, strict=True)
+    ]
     own = path.with_name(f"{secrets.token_hex(4)}.h5")  # On a cluster, a task can be running twice.
-    reused_share = _write(corpus, tokenizer, earlier, pool, Progress(), own)
-    own.replace(path)
-    return reused_share
+    output = _lay_out(own, corpus, encoder.json, len(sections), sum(len(each.tokens) for each in contents), attributes)
+    stretches, first_token, first_doc = [], 0, 0
+    for section, arrays in zip(sections, contents, strict=True):
+        stretches.append(stretch := arrays.as_stretch(section.key, own, 0).moved_to(output, first_token, first_doc))
+        stretch.write(arrays)
+        first_token, first_doc = first_token + stretch.n_tokens, first_doc + stretch.n_docs
+    list_stretches(output, 0, stretches)
+    return Written(replace(output, path=own.replace(path)), _reused_share(sections))
 
 
 def _write(
     corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress, path: Path
-) -> float:
+) -> Written:
     encoding = encoding_of(tokenizer)
     sections = _with_stored(list(sections_of(corpus, encoding)), earlier, path.parent)
     new_bytes = sum(section.n_bytes for section in sections if not section.stored)
     pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter.
     advance = progress.expect("Encoding", corpus.n_bytes)
 
-    datasets: dict[str, Array | Reserved] = {
-        "tokenizer": np.frombuffer(tokenizer.json, np.uint8),
-        "parts": Reserved(len(sections) * ROW.itemsize // 8, "<u8"),
-        "docs": Reserved(corpus.n_docs, "<i8"),
-        "hashes": Reserved(corpus.n_docs, "<u8"),
-        "tokens": Reserved(1, dtype := id_dtype(tokenizer.vocab_size)),  # Its length is known only at the end.
-    }
-    output = write_file(path, datasets, tokens_attributes(corpus, tokenizer))
-    job = Job(output, corpus.folder, encoding, tokenizer.facts, pool.expected_bytes)
+    # The number of tokens is known only at the end.
+    output = _lay_out(path, corpus, tokenizer.json, len(sections), 1, tokens_attributes(corpus, tokenizer))
+    engine, dtype = Engine(encoding, tokenizer.facts, pool.expected_bytes), output.places["tokens"].dtype
+    job = Job(output, corpus.folder, engine, releases_text=new_bytes > WRITE_BEHIND_BYTES)
     job.relay.announce(0, 0)
     n_rows = n_tokens = 0
     batches = pool.loading(batches_of(sections), lambda batch: load_input(batch.sections, corpus.folder, dtype))
     encoded = pool.map(functools.partial(encode_batch, job), batches)
     placed = pool.map(functools.partial(place_batch, job), with_places(encoded, job.relay), attrgetter("is_placed"))
     try:
-        with closing(encoded), closing(placed), syncing(path), descriptor(path, os.O_WRONLY) as fd:
+        with closing(encoded), closing(placed), syncing(path):
             for batch in placed:
-                rows = np.array([stretch[:4] for stretch in batch.stretches], ROW)
-                write_at(fd, rows.view(np.uint8), output.places["parts"].offset + n_rows * ROW.itemsize)
-                n_rows += len(rows)
+                list_stretches(output, n_rows, batch.stretches)
+                n_rows += len(batch.sections)
                 n_tokens += batch.n_tokens
                 advance(sum(section.n_bytes for section in batch.sections))
     finally:
         for leftover in (job.relay.path, *path.parent.glob("*.ids")):
             leftover.unlink(missing_ok=True)
-    resize(output, "tokens", n_tokens)
-    return 1 - new_bytes / corpus.n_bytes if corpus.n_bytes else 0.0
+    return Written(resize(output, "tokens", n_tokens), _reused_share(sections))
+
+
+def _lay_out(
+    path: Path, corpus: Corpus, json: bytes, n_sections: int, n_tokens: int, attributes: dict[str, Any]
+) -> ArrayFile:
+    datasets: dict[str, Array | Reserved] = {
+        "tokenizer": np.frombuffer(json, np.uint8),
+        "parts": Reserved(n_sections * ROW.itemsize // 8, "<u8"),
+        "docs": Reserved(corpus.n_docs, "<i8"),
+        "hashes": Reserved(corpus.n_docs, "<u8"),
+        "tokens": Reserved(n_tokens, id_dtype(attributes["vocab_size"])),
+    }
+    return write_file(path, datasets, attributes)
+
+
+def _reused_share(sections: list[Section]) -> float:
+    reused_bytes = sum(section.n_bytes for section in sections if section.stored)
+    return reused_bytes / sum(section.n_bytes for section in sections) if reused_bytes else 0.0
 
 
 def _with_stored(sections: list[Section], earlier: ArrayFile | None, work_folder: Path) -> list[Section]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tok_assets.arrays.cutoffs import best_cutoffs
-from tok_assets.arrays.file import ArrayFile, Plan, write_file
+from tok_assets.arrays.file import ArrayFile, Plan, Written, write_file
 from tok_assets.arrays.layout import Ids, Int64s, id_dtype
 from tok_assets.config import AdaptiveSettings
 from tok_assets.errors import UserError
@@ -82,7 +82,7 @@ def map_fault(rank_map: ArrayFile) -> str | None:
 
 def _write(
     path: Path, counts: Int64s, kept_cutoffs: Sequence[int], facts: Facts, settings: AdaptiveSettings, version: str
-) -> float:
+) -> Written:
     inverse = ids_by_rank(counts)
     chosen = settings.cutoffs or kept_cutoffs or best_cutoffs(counts[inverse], settings.clusters or DEFAULT_CLUSTERS)
     if chosen and chosen[-1] >= facts.vocab_size:
@@ -102,8 +102,7 @@ def _write(
         "settings": settings_fingerprint(settings),
         "checksum": _checksum(counts, cutoffs),
     }
-    write_file(path, datasets, attributes)
-    return 0.0
+    return Written(write_file(path, datasets, attributes))
 
 
 def _checksum(counts: Int64s, cutoffs: Int64s) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, write_file
+from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, Written, write_file
 from tok_assets.arrays.layout import Ids
 from tok_assets.arrays.rank import meaning_of
 from tok_assets.arrays.stretches import (
@@ -46,7 +46,7 @@ def adaptive_attributes(tokens: ArrayFile, rank_map: ArrayFile) -> dict[str, obj
     }
 
 
-def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progress, path: Path) -> float:
+def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progress, path: Path) -> Written:
     _, n_tokens, dtype = tokens.places["tokens"]
     datasets: dict[str, Array | Reserved] = {"tokenizer": tokens["tokenizer"]}
     datasets |= {name: rank_map[name] for name in ("map", "inverse", "cutoffs")}
@@ -60,7 +60,7 @@ def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progres
             advance(n_done * dtype.itemsize)
     if n_tokens:
         raise DamagedFile(tokens.path)
-    return 0.0
+    return Written(output)
 
 
 def remap_batch(tokens: ArrayFile, output: ArrayFile, stretches: list[Stretch]) -> int:

@@ -54,6 +54,13 @@ def load_input(sections: list[Section], folder: Path, dtype: np.dtype[Any]) -> N
             load(folder / span.pack, *section.place_in(span))
 
 
+def release_text(section: Section, folder: Path) -> None:
+    """Free its pages, for its ids to take."""
+    for span in section.part.spans:
+        with descriptor(folder / span.pack) as fd:
+            release_cache(fd, *section.place_in(span))
+
+
 def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
     """`folder` is the corpus's."""
     facts, part = encoder.facts, section.part
@@ -62,9 +69,6 @@ def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
     else:
         texts, index = part.read(folder)
         packed, hashes = encoder.pack(texts), index["hash"]
-    for span in part.spans:
-        with descriptor(folder / span.pack) as fd:
-            release_cache(fd, *section.place_in(span))  # For its ids to take.
     assert packed.tokens.max(initial=0) < facts.vocab_size
     assert len(packed.docs) == len(hashes) and (packed.tokens[packed.docs] == facts.separator).all()
     return Arrays(

@@ -113,6 +113,12 @@ def stretches_of(file: ArrayFile) -> Iterator[Stretch]:
         first_doc += n_docs
 
 
+def list_stretches(file: ArrayFile, first_row: int, stretches: list[Stretch]) -> None:
+    rows = np.array([stretch[:4] for stretch in stretches], ROW)
+    with descriptor(file.path, os.O_WRONLY) as fd:
+        write_at(fd, rows.view(np.uint8), file.places["parts"].offset + first_row * ROW.itemsize)
+
+
 def release_tokens(file: ArrayFile, start: int, stop: int) -> None:
     tokens = file.places["tokens"]
     if start < stop:

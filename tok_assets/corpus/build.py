@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 import msgspec
 
@@ -20,18 +20,15 @@ from tok_assets.corpus.model import Corpus, Manifest, Part
 from tok_assets.corpus.pack_writer import PackWriter
 from tok_assets.corpus.packs import Pack, Span
 from tok_assets.corpus.problems import BadInput, Problem, Reading
-from tok_assets.corpus.reading import Slice, read_file
+from tok_assets.corpus.reading import Slice, read_files
 from tok_assets.corpus.sources import Source, stamp_of, unpacked_copy_error
-from tok_assets.corpus.streams import Piece
+from tok_assets.corpus.streams import Batch, Piece, Wholes
 from tok_assets.documents import BORDER
 from tok_assets.errors import UserError, printable
 from tok_assets.files import descriptor, load, sync, syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
-
-# More text than this goes to the disk while it is read, since only then can its pages be freed for the ids.
-WRITE_BEHIND_BYTES = 64 << 20
 
 
 class Task(NamedTuple):
@@ -73,16 +70,17 @@ def read_task(task: Task) -> Pack:
     temporary = task.pack.with_suffix(f".{secrets.token_hex(4)}.partial")
     try:
         with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, ExitStack() as stack:
-            if task.share is None and task.files[0].size > WRITE_BEHIND_BYTES:
+            if task.share is None and task.files[0].size > packs.WRITE_BEHIND_BYTES:
                 stack.enter_context(syncing(temporary, is_cache=True))
             reading = Reading(task.settings, _reporter(task.pack.with_suffix(".report"), stack), task.is_dataset)
             writer = PackWriter(fd, task.pack.name, reading.tally, dedup=task.settings.dedup)
-            for source_file in task.files:
-                for batch in read_file(task.root, source_file, reading, task.share):
-                    if isinstance(batch, Piece):
-                        writer.add_piece(batch, reading.file)
-                    else:
-                        writer.add(*batch, reading.file)
+            for batch in read_files(task.root, task.files, reading, task.share):
+                if isinstance(batch, Piece):
+                    writer.add_piece(batch, reading.file)
+                elif isinstance(batch, Wholes):
+                    writer.add_wholes(batch)
+                else:
+                    writer.add(*cast(Batch, batch), reading.file)
             pack = writer.finish(reading.n_lines, reading.first_members)
         temporary.replace(task.pack)
     except BadInput as error:
@@ -144,7 +142,7 @@ def _read_groups(
         if pack.failure:
             raise stop_at(_moved(pack.failure, sum(before.n_lines for before in read[key])), source)
         read[key].append(pack)
-        if total_bytes > WRITE_BEHIND_BYTES:
+        if total_bytes > packs.WRITE_BEHIND_BYTES:
             behind.submit(sync, folder / pack.name)
         advance(n_bytes)
     return read

@@ -33,7 +33,7 @@ def splits_named_in(path: str) -> set[Split]:
 
 def divide(files: list[File], where: str) -> dict[Split, list[File]] | None:
     """The files by split, or None if the source has no held-out parts."""
-    if len(files) < 2:
+    if len(files) < 2 or not any("train" in file.path.lower() for file in files):
         return None
     # A word in what all paths share (`train_data/`) tells nothing.
     prefix = os.path.commonprefix([files[0].path, files[-1].path])  # noqa: RUF071

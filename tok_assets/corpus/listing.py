@@ -1,29 +1,31 @@
-"""The files of a source, from the listing alone, and how to open them. Sources are only ever read."""
+"""The files of a source, from the listing alone."""
 
-import io
+import functools
+import itertools
 import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import msgspec
 
 from tok_assets.config import ReadSettings
 from tok_assets.corpus import names
-from tok_assets.corpus.problems import BadInput, Problem
-from tok_assets.corpus.streams import HEAD_BYTES
+from tok_assets.corpus.problems import Problem
 from tok_assets.errors import UserError
-from tok_assets.files import release_cache
+from tok_assets.pool import Pool
 
-_RELEASE_BYTES = 4 << 20
+STAT_BATCH = 2048  # Files for one task, which takes about 7 ms.
 
 
-class File(NamedTuple):
+class File(msgspec.Struct, frozen=True, gc=False):
     path: str  # Relative to the source's root.
     size: int
-    stamp: str  # Changes whenever the content may have. It decides only whether the file is read again.
+    stamp: int | str  # Changes whenever the content may have. It decides only whether the file is read again.
 
 
 @dataclass
@@ -32,14 +34,30 @@ class Listing:
     files: list[File] = field(default_factory=list)
     left_out: list[Problem] = field(default_factory=list)
 
-    def add(self, file: File, settings: ReadSettings) -> None:
-        filtered = settings.include or settings.exclude
-        if filtered and (
-            why := names.filter_reason(file.path, settings, may_hold_files=names.may_be_archive(file.path))
-        ):
-            self.left_out.append(Problem(file.path, 0, why))
-        else:
-            self.files.append(file)
+    def apply_filters(self, settings: ReadSettings) -> None:
+        files, self.files = self.files, []
+        for file in files:
+            if why := names.filter_reason(file.path, settings, may_hold_files=names.may_be_archive(file.path)):
+                self.left_out.append(Problem(file.path, 0, why))
+            else:
+                self.files.append(file)
+
+
+class Columns(NamedTuple):
+    """Files as they are stored and fingerprinted."""
+
+    paths: list[bytes]
+    sizes: list[int]
+    stamps: list[int | str]
+
+
+class _Found(NamedTuple):
+    """In columns, which pass between processes faster than files do."""
+
+    paths: list[str]
+    sizes: list[int]
+    stamps: list[int]
+    left_out: list[Problem]
 
 
 class SourceChanged(UserError):
@@ -48,6 +66,15 @@ class SourceChanged(UserError):
 
     def __str__(self) -> str:
         return f"{super().__str__()} changed while it was being read. Wait until it is fully written, then run again."
+
+
+def encoded_paths(files: list[File]) -> list[bytes]:
+    """Names need not be valid UTF-8."""
+    return os.fsencode("\0".join([file.path for file in files])).split(b"\0") if files else []
+
+
+def columns_of(files: list[File]) -> Columns:
+    return Columns(encoded_paths(files), [file.size for file in files], [file.stamp for file in files])
 
 
 def is_remote(location: str) -> bool:
@@ -63,20 +90,22 @@ def split_glob(location: str) -> tuple[str, str]:
     return folder or "/", location[len(folder) + 1 :]
 
 
-def list_source(location: str, settings: ReadSettings, build_folder: Path) -> Listing:
+def list_source(location: str, settings: ReadSettings, build_folder: Path, pool: Pool | None = None) -> Listing:
     """All files of a folder, file, glob or URL, in the order of their relative paths."""
     if is_remote(location):
         from tok_assets.corpus.remote import list_remote
 
         listing = list_remote(location, settings)
     else:
-        listing = _list_local(location, settings, os.path.realpath(build_folder))
-    listing.files.sort()
+        listing = _list_local(location, settings, os.path.realpath(build_folder), pool)
+    if settings.include or settings.exclude:
+        listing.apply_filters(settings)
+    listing.files.sort(key=attrgetter("path"))
     listing.left_out.sort(key=lambda problem: problem.file)
     return listing
 
 
-def _list_local(location: str, settings: ReadSettings, build_folder: str) -> Listing:
+def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: Pool | None) -> Listing:
     root, glob = split_glob(location)
     if not os.path.lexists(root):
         raise UserError(f"{location} does not exist. Check the path, or mount its disk.")
@@ -86,44 +115,76 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str) -> Lis
     # Without `**`, a glob says at each depth which folders are worth a visit.
     levels = [] if "**" in glob else glob.split("/")
 
-    def visit(path: str, entry: os.DirEntry[str] | Path, above: tuple[str, ...]) -> None:
-        try:
-            status = entry.stat()
-            if stat.S_ISDIR(status.st_mode):
-                walk(path, os.path.realpath(entry), above)
-            elif stat.S_ISREG(status.st_mode):
-                listing.add(File(path, status.st_size, _stamp(status)), settings)
-            else:
-                listing.left_out.append(Problem(path, 0, "not a regular file", "Remove it, or `exclude` it."))
-        except OSError as error:
-            if os.path.lexists(entry):  # Otherwise it was removed just now.
-                cause = "a link to nothing" if not os.path.exists(entry) else f"cannot be listed ({error.strerror})"
-                why = names.filter_reason(path, settings, may_hold_files=os.path.isdir(entry))
-                listing.left_out.append(
-                    Problem(path, 0, why) if why else Problem(path, 0, cause, "Repair it, or `exclude` it.")
-                )
-
-    def walk(path: str, real: str, above: tuple[str, ...]) -> None:
+    def walk(path: str, above: tuple[str, ...]) -> Iterator[str]:
+        """The paths of all but folders."""
+        real = os.path.realpath(os.path.join(root, path))
         if real in above or Path(real).is_relative_to(build_folder):
             listing.left_out.append(
                 Problem(path, 0, "a link to a folder above" if real in above else "the build folder")
             )
             return
-        above, folder = (*above, real), path and f"{path}/"
-        with os.scandir(real) as entries:
-            for entry in entries:
-                inner = folder + entry.name
-                if glob and not _may_match(inner, glob, levels, is_folder=entry.is_dir()):
-                    continue
-                if reason := names.clutter_reason(entry.name):
-                    listing.left_out.append(Problem(inner, 0, reason))
-                else:
-                    visit(inner, entry, above)
+        folder, inner_folders = path and f"{path}/", []
+        try:
+            with os.scandir(real) as entries:
+                for entry in entries:
+                    inner, is_folder = (
+                        folder + entry.name,
+                        os.path.isdir(entry) if entry.is_symlink() else entry.is_dir(),
+                    )
+                    if glob and not _may_match(inner, glob, levels, is_folder=is_folder):
+                        continue
+                    if reason := names.clutter_reason(entry.name):
+                        listing.left_out.append(Problem(inner, 0, reason))
+                    elif is_folder:
+                        inner_folders.append(inner)
+                    else:
+                        yield inner
+        except OSError as error:
+            listing.left_out += _unlisted(listing.root, path, error, settings)
+        for inner in inner_folders:
+            yield from walk(inner, (*above, real))
 
-    visit("" if listing.root == root else os.path.basename(root), Path(root), ())
+    paths = walk("", ()) if listing.root == root else iter([os.path.basename(root)])
+    batches = iter(lambda: list(itertools.islice(paths, STAT_BATCH)), [])
+    look_at = functools.partial(_look_at, listing.root, settings)
+    for found in (
+        pool.map_lightly(look_at, batches, lambda batch: len(batch) < STAT_BATCH) if pool else map(look_at, batches)
+    ):
+        listing.files += map(File, *found[:3])
+        listing.left_out += found.left_out
     if glob and not listing.files and not listing.left_out:
         raise UserError(f"No file matches {location}. Check the pattern, or mount its disk.")
     return listing
+
+
+def _look_at(root: str, settings: ReadSettings, paths: list[str]) -> _Found:
+    """May run on a worker."""
+    found, folder = _Found([], [], [], []), os.path.join(root, "")
+    for path in paths:
+        try:
+            status = os.stat(folder + path)
+        except OSError as error:
+            found.left_out.extend(_unlisted(root, path, error, settings))
+            continue
+        if stat.S_ISREG(status.st_mode):
+            found.paths.append(path)
+            found.sizes.append(status.st_size)
+            found.stamps.append(local_stamp(status))
+        else:
+            found.left_out.append(Problem(path, 0, "not a regular file", "Remove it, or `exclude` it."))
+    return found
+
+
+def _unlisted(root: str, path: str, error: OSError, settings: ReadSettings) -> list[Problem]:
+    """Nothing if it was removed just now."""
+    full = os.path.join(root, path)
+    if isinstance(error, FileNotFoundError) and not os.path.lexists(full):
+        return []
+    if why := names.filter_reason(path, settings, may_hold_files=os.path.isdir(full)):
+        return [Problem(path, 0, why)]
+    is_dead_link = os.path.islink(full) and not os.path.exists(full)
+    cause = "a link to nothing" if is_dead_link else f"cannot be listed ({error.strerror})"
+    return [Problem(path, 0, cause, "Repair it, or `exclude` it.")]
 
 
 def _may_match(path: str, glob: str, levels: list[str], *, is_folder: bool) -> bool:
@@ -132,66 +193,5 @@ def _may_match(path: str, glob: str, levels: list[str], *, is_folder: bool) -> b
     return names.matches(path, glob, anchored=True)
 
 
-def _stamp(status: os.stat_result) -> str:
-    return hex(hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino)))  # Of numbers, the same in any process.
-
-
-def read_small(root: str, file: File) -> bytes:
-    """A local file's content, without the cost of a stream."""
-    fd = _open(root, file)
-    try:
-        data = os.read(fd, file.size)
-        while len(data) < file.size and (more := os.read(fd, file.size)):
-            data += more
-        return data
-    finally:
-        _close(fd, root, file)
-
-
-@contextmanager
-def open_file(root: str, file: File) -> Iterator[io.BufferedReader]:
-    """A seekable stream."""
-    if is_remote(root):
-        from tok_assets.corpus.remote import open_remote
-
-        with open_remote(f"{root}/{file.path}", file) as stream:
-            yield stream
-        return
-    fd = _open(root, file)
-    try:
-        with _ReadOnce(fd, closefd=False) as raw:
-            yield io.BufferedReader(raw, HEAD_BYTES)
-    finally:
-        _close(fd, root, file)
-
-
-class _ReadOnce(io.FileIO):
-    """Frees the pages behind it, for the corpus to take."""
-
-    _n_unreleased = 0
-
-    def readinto(self, buffer: Any) -> int:
-        n_bytes = super().readinto(buffer)
-        self._n_unreleased += n_bytes
-        if self._n_unreleased >= _RELEASE_BYTES:
-            release_cache(self.fileno(), max(self.tell() - self._n_unreleased, 0), self._n_unreleased)
-            self._n_unreleased = 0
-        return n_bytes
-
-
-def _open(root: str, file: File) -> int:
-    try:
-        return os.open(f"{root}/{file.path}", os.O_RDONLY)
-    except FileNotFoundError:
-        raise SourceChanged(f"{root}/{file.path}") from None
-    except OSError as error:
-        cause = f"cannot be opened ({error.strerror})"
-        raise BadInput(Problem(file.path, 0, cause, "Make it readable, or `exclude` it.")) from None
-
-
-def _close(fd: int, root: str, file: File) -> None:
-    """If the file is not as listed when the reading ends, that is the error."""
-    status = os.fstat(fd)  # Removing or replacing the file changes its ctime too.
-    os.close(fd)
-    if status.st_size != file.size or _stamp(status) != file.stamp:
-        raise SourceChanged(f"{root}/{file.path}") from None
+def local_stamp(status: os.stat_result) -> int:
+    return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino))  # Of numbers, the same in any process.

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 
 from tok_assets.config import Format, ReadSettings
 
@@ -31,8 +32,8 @@ _SIDE_FILE = re.compile(
 
 
 def extension(path: str) -> str:
-    _, dot, ending = path.rpartition("/")[2].rpartition(".")
-    return ending.lower() if dot else ""
+    _, dot, ending = path.rpartition(".")
+    return ending.lower() if dot and "/" not in ending else ""
 
 
 def is_text_extension(ending: str) -> bool:
@@ -52,6 +53,11 @@ def unpacked_name(path: str) -> str:
     while (ending := extension(path)) in _WRAPPERS:
         path = path[: -len(ending) - 1]
     return path
+
+
+def has_packed(paths: Iterable[str]) -> bool:
+    """Whether any might be an archive or a compressed file."""
+    return not _WRAPPERS.isdisjoint(map(str.lower, {path.rpartition(".")[2] for path in paths}))
 
 
 def may_be_archive(path: str) -> bool:

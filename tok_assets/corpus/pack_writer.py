@@ -12,7 +12,7 @@ import xxhash
 from tok_assets.arrays.layout import Int64s
 from tok_assets.corpus import packs
 from tok_assets.corpus.packs import INDEX, Index, Pack, Span
-from tok_assets.corpus.streams import Piece
+from tok_assets.corpus.streams import Piece, Wholes
 from tok_assets.documents import BORDER, Texts
 from tok_assets.errors import printable
 from tok_assets.files import write_at
@@ -62,6 +62,11 @@ class PackWriter:
         self._n_waiting_bytes += sum(map(len, texts)) + 64
         if self._n_waiting_bytes > _FLUSH_BYTES:
             self._flush()
+
+    def add_wholes(self, wholes: Wholes) -> None:
+        self._flush()
+        self._names += wholes.paths
+        self._write_texts(wholes.texts, 1, np.arange(len(self._names) - len(wholes.paths), len(self._names)))
 
     def add_piece(self, piece: Piece, file_name: str) -> None:
         if piece.is_first:

@@ -21,6 +21,9 @@ from tok_assets.documents import BORDER, Texts
 from tok_assets.errors import Damaged
 
 PART_BYTES = 2 << 20  # The mean. An edit costs about twice this, and a terabyte's manifest takes 200 MB.
+# More text than this goes to the disk while it is read, so that its pages can be freed for the ids. For less, fresh
+# pages cost less than that writing, and the system writes it when it likes.
+WRITE_BEHIND_BYTES = 1 << 30
 INDEX = np.dtype([("hash", "<u8"), ("line", "<i8"), ("size", "<u4"), ("file", "<u4"), ("second_hash", "<u4")])
 
 _FOOTER = struct.Struct("<QQ")

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tok_assets.corpus.listing import File, open_file
+from tok_assets.corpus.listing import File
 from tok_assets.corpus.model import Document
+from tok_assets.corpus.opening import open_file
 from tok_assets.corpus.problems import BadInput, Problem, Reading
 from tok_assets.corpus.reading import read_entry
 from tok_assets.corpus.sources import Source

@@ -44,6 +44,7 @@ class Reading:
     n_lines: int = 0  # How many lines the slice held; the next slice's numbers start there.
     tally: Counter[str] = field(default_factory=Counter)
     first_members: dict[str, str] = field(default_factory=dict)  # By archive.
+    whole_markers: dict[str, bytes | None] = field(default_factory=dict)  # By extension, for the short cut.
 
     def refusal(self, cause: str, fix: str, line: int = 0) -> BadInput:
         return BadInput(Problem(self.file, line, cause, fix))

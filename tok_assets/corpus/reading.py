@@ -9,7 +9,8 @@ from tok_assets.config import Format, ReadSettings
 from tok_assets.corpus import archives, held_out, names
 from tok_assets.corpus.formats import delimited, json_records, text
 from tok_assets.corpus.formats.fields import join_rows
-from tok_assets.corpus.listing import File, is_remote, open_file, read_small
+from tok_assets.corpus.listing import File, is_remote
+from tok_assets.corpus.opening import open_file, read_small
 from tok_assets.corpus.problems import BadInput, Problem, Reading
 from tok_assets.corpus.streams import (
     MAX_DOCUMENT_BYTES,
@@ -17,6 +18,7 @@ from tok_assets.corpus.streams import (
     Batch,
     Content,
     Piece,
+    Wholes,
     as_utf8,
     decompressed,
     is_utf8,
@@ -40,18 +42,34 @@ class Slice(NamedTuple):
     is_last: bool
 
 
-def read_file(root: str, file: File, reading: Reading, share: Slice | None = None) -> Iterator[Batch | Piece]:
-    """While a batch is handled, `reading.file` names the file or archive member that it came from."""
-    try:
-        if file.size < SMALL_BYTES and share is None and not is_remote(root):
-            return (yield from read_entry(file.path, read_small(root, file), file.size, reading, depth=0))
-        with open_file(root, file) as stream:
-            if share is None:
-                yield from read_entry(file.path, stream, file.size, reading, depth=0)
-            else:
-                yield from _read_slice(file.path, stream, share, reading)
-    except BadInput as error:
-        reading.reject(error.problem)
+def read_files(
+    root: str, files: list[File], reading: Reading, share: Slice | None = None
+) -> Iterator[Batch | Piece | Wholes]:
+    """While a batch or piece is handled, `reading.file` names the file or archive member that it came from."""
+    small_bytes = 0 if share or is_remote(root) else SMALL_BYTES
+    wholes = Wholes([], [])
+    for file in files:
+        try:
+            content = read_small(root, file) if file.size < small_bytes else None
+            if content is not None and _take_whole(file.path, content, reading):
+                wholes.texts.append(content)
+                wholes.paths.append(file.path)
+                continue
+            if wholes.texts:
+                yield wholes
+                wholes = Wholes([], [])
+            if content is not None:
+                yield from read_entry(file.path, stream_of(content), file.size, reading, depth=0)
+                continue
+            with open_file(root, file) as stream:
+                if share is None:
+                    yield from read_entry(file.path, stream, file.size, reading, depth=0)
+                else:
+                    yield from _read_slice(file.path, stream, share, reading)
+        except BadInput as error:
+            reading.reject(error.problem)
+    if wholes.texts:
+        yield wholes
 
 
 def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Kind, io.BufferedReader]:
@@ -81,8 +99,7 @@ def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Ki
 def read_entry(path: str, content: Content, size: int, reading: Reading, depth: int) -> Iterator[Batch | Piece]:
     """`path` is a file's, or an archive's followed by a member's."""
     reading.file, reading.n_lines = path, 0
-    if isinstance(content, bytes) and _is_plain_document(path, content, reading.settings):
-        reading.tally["text files"] += 1
+    if isinstance(content, bytes) and _take_whole(path, content, reading):
         return (yield [content], (1,))
     stream, (name, codec) = stream_of(content), names.unwrap(path)
     if codec:
@@ -105,15 +122,23 @@ def read_entry(path: str, content: Content, size: int, reading: Reading, depth: 
     yield from _read_format(kind, name, stream, reading)
 
 
-def _is_plain_document(path: str, data: bytes, settings: ReadSettings) -> bool:
+def _take_whole(path: str, data: bytes, reading: Reading) -> bool:
     """A short cut for the usual small file. Wherever the long way might do anything but take it whole, it says no."""
     extension = names.extension(path)
+    if extension not in reading.whole_markers:
+        reading.whole_markers[extension] = _whole_marker(extension, reading.settings)
+    marker = reading.whole_markers[extension]
+    if marker is None or 0 in data or _MAY_NOT_BE_TEXT.match(data) or not text.is_one_document(data, marker):
+        return False
+    reading.tally["text files"] += 1
+    return True
+
+
+def _whole_marker(extension: str, settings: ReadSettings) -> bytes | None:
+    """The marker that would divide such a file, or None if none is taken whole."""
+    is_text = names.is_text_extension(extension) and settings.format in (None, "text") and is_utf8(settings.encoding)
     return (
-        names.is_text_extension(extension)
-        and settings.format in (None, "text")
-        and is_utf8(settings.encoding)
-        and not (settings.include or _MAY_NOT_BE_TEXT.match(data) or 0 in data)
-        and text.is_one_document(data, settings, text.marker_for(extension, settings))
+        text.marker_for(extension, settings) if is_text and settings.split == "file" and not settings.include else None
     )
 
 

@@ -52,7 +52,7 @@ def list_remote(location: str, settings: ReadSettings) -> Listing:
             info = info if info.get("size") is not None else system.info(name)
         if info["size"] is None and not _version(info):
             raise UserError(f"{name} has no size, ETag or date, so a change would go unseen. Download it first.")
-        listing.add(File(path, info["size"] or 0, _version(info)), settings)
+        listing.files.append(File(path, info["size"] or 0, _version(info)))
     if not listing.files and not listing.left_out:
         raise UserError(f"No file is at {location}. Check the URL and the credentials.")
     return listing
@@ -66,7 +66,7 @@ def open_remote(location: str, file: File) -> Iterator[io.BufferedReader]:
         system.invalidate_cache(path)
         before = system.info(path)
         # A listing and a look-up may carry different keys, so only those of the listing are compared.
-        if (before["size"] or 0) != file.size or not _has_version(before, file.stamp):
+        if (before["size"] or 0) != file.size or not _has_version(before, str(file.stamp)):
             raise SourceChanged(location)
         remote = system.open(path, "rb", block_size=_REQUEST_BYTES)
     with remote:

@@ -2,16 +2,16 @@
 
 import dataclasses
 import functools
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tok_assets.config import CorpusSettings, ReadSettings, Settings, read_settings_of
 from tok_assets.corpus import held_out, names
-from tok_assets.corpus.listing import File, Listing, is_remote, list_source
+from tok_assets.corpus.listing import File, Listing, columns_of, is_remote, list_source
 from tok_assets.corpus.problems import Problem
 from tok_assets.errors import UserError, suggestion
 from tok_assets.fingerprints import fingerprint
+from tok_assets.pool import Pool
 
 READ_VERSION = 1  # Raise it when the same files and settings would give other documents or packs.
 
@@ -47,18 +47,16 @@ class Source:
 
 
 def stamp_of(files: list[File]) -> str:
-    """A fingerprint of the files' names and stamps. Names need not be valid UTF-8."""
-    batches = (files[at : at + 4096] for at in range(0, len(files), 4096))
-    lines = ("\0".join([f"{path}\0{size}\0{stamp}" for path, size, stamp in batch]) for batch in batches)
-    return fingerprint([fingerprint(os.fsencode(text)) for text in lines])
+    """A fingerprint of the files' names, sizes and stamps."""
+    return fingerprint(columns_of(files))
 
 
-def discover(settings: Settings) -> dict[str, Source]:
+def discover(settings: Settings, pool: Pool | None = None) -> dict[str, Source]:
     """Every corpus by name, in sorted order. No file is opened."""
     located = _locate(settings)
     sources: dict[str, Source] = {}
     for name, location in located.items():
-        for source in list_corpus(name, location, settings):
+        for source in list_corpus(name, location, settings, pool):
             if source.name != name and source.name in located:
                 raise UserError(
                     f"`{source.name}` is a corpus, and also a held-out part of `{name}`. Rename one of them."
@@ -127,11 +125,11 @@ def _checked(name: str) -> str:
     return name
 
 
-def list_corpus(name: str, location: str, settings: Settings) -> list[Source]:
+def list_corpus(name: str, location: str, settings: Settings, pool: Pool | None = None) -> list[Source]:
     """The corpus at `location`, followed by its held-out parts."""
     read = read_settings_of(settings.corpus.get(name) or settings.read)
     try:
-        listing = list_source(location, read, settings.build_folder)
+        listing = list_source(location, read, settings.build_folder, pool)
         _refuse_unpacked_copies(listing)
         data = [file for file in listing.files if not names.is_side_file(file.path)]
         parts = held_out.divide(data, location) if read.held_out else None
@@ -156,9 +154,9 @@ def _is_mostly_records(files: list[File], settings: ReadSettings) -> bool:
 
 
 def _refuse_unpacked_copies(listing: Listing) -> None:
-    unpacked = {name: file.path for file in listing.files if (name := names.unpacked_name(file.path)) != file.path}
-    if not unpacked:
+    if not names.has_packed(file.path for file in listing.files):
         return
+    unpacked = {name: file.path for file in listing.files if (name := names.unpacked_name(file.path)) != file.path}
     for file in listing.files:
         path = file.path
         while path:

@@ -36,6 +36,13 @@ class Piece(NamedTuple):
     is_last: bool
 
 
+class Wholes(NamedTuple):
+    """Stands in place of a batch, for small files that are one document each."""
+
+    texts: list[bytes]
+    paths: list[str]
+
+
 class Chunk(NamedTuple):
     data: bytes
     line: int

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import os
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -12,30 +11,31 @@ import xxhash
 from tok_assets.config import ReadSettings
 from tok_assets.corpus import archives, names
 from tok_assets.corpus.formats import text
-from tok_assets.corpus.listing import File, open_file
+from tok_assets.corpus.listing import File, encoded_paths
+from tok_assets.corpus.opening import open_file
 from tok_assets.corpus.problems import BadInput, Reading
 from tok_assets.corpus.reading import Kind, Slice, identify
 from tok_assets.corpus.streams import after_last_line, is_utf8
 
 GROUP_BYTES = 4 << 20  # The mean. A file of this size stands alone.
 SLICE_BYTES = 16 << 20
-FILE_COST_BYTES = 8 << 10  # Opening a file costs about as much as reading this.
+FILE_COST_BYTES = 4 << 10  # Opening a file costs about as much as reading this.
 BORDER_WINDOW_BYTES = 1 << 18
 MAX_SLICES = 4096
 
 
-def groups(files: Iterable[File]) -> Iterator[list[File]]:
+def groups(files: list[File]) -> Iterator[list[File]]:
     """Borders are chosen by the hash of the path, so a new or removed file changes its own group alone."""
     group: list[File] = []
     n_bytes = 0
-    for file in files:
+    for file, path_hash in zip(files, map(xxhash.xxh3_64_intdigest, encoded_paths(files)), strict=True):
         if group and file.size >= GROUP_BYTES:
             yield group
             group, n_bytes = [], 0
         group.append(file)
         cost = file.size + FILE_COST_BYTES
         n_bytes += cost
-        if xxhash.xxh3_64_intdigest(os.fsencode(file.path)) % GROUP_BYTES < cost or n_bytes > 4 * GROUP_BYTES:
+        if path_hash % GROUP_BYTES < cost or n_bytes > 4 * GROUP_BYTES:
             yield group
             group, n_bytes = [], 0
     if group:
@@ -91,7 +91,7 @@ def _tar_borders(stream: io.BufferedReader, size: int, step: int) -> list[int]:
         def members() -> Iterator[tuple[int, str, int]]:
             for count, header in enumerate(iter(archive.next, None)):
                 archive.members.clear()  # type: ignore[attr-defined]
-                if count > 256 and header.offset < count * 4 * FILE_COST_BYTES:
+                if count > 256 and header.offset < count * 8 * FILE_COST_BYTES:
                     return  # With members this small, walking the headers costs as much as reading them.
                 yield header.offset, header.name if header.isfile() else ".", header.size
 

@@ -23,7 +23,7 @@ FAST_LANE_BYTES = 24 << 20  # Below this, loading gigatoken and filling its cach
 
 class Encoder:
     def __init__(self, json: bytes, facts: Facts, *, reference_only: bool = False) -> None:
-        self._json = json
+        self.json = json
         self.facts = facts
         self._reference_only = reference_only
         self._expected_bytes = 0
@@ -35,7 +35,7 @@ class Encoder:
 
     @functools.cached_property
     def reference(self) -> Reference:
-        return Reference(self._json, self.facts.separator)
+        return Reference(self.json, self.facts.separator)
 
     def pack(self, texts: Texts) -> Packed:
         with self._lock:
@@ -93,5 +93,5 @@ class Encoder:
 
     @functools.cached_property
     def _fast_lane(self) -> fast_lane.FastLane | None:
-        spec = parse_spec(self._json)
+        spec = parse_spec(self.json)
         return fast_lane.FastLane(spec, self.facts) if fast_lane.is_allowed(spec) else None

@@ -39,7 +39,8 @@ def unforgeable(spec: Spec, separator: int) -> Spec:
     if model_type(spec) == "BPE":
         # A single character needs no merge to become its token, but byte tokens can stand in for it.
         letters = {token: name for token, name in hidden.items() if len(token) == 1 and model.get("byte_fallback")}
-        if letters or hidden.keys() & merge_results(spec):
+        may_be_merged = {token for token in hidden if _has_two_halves(token, model["vocab"])}
+        if letters or (may_be_merged and may_be_merged & merge_results(spec)):
             pairs = merge_pairs(spec)
             model["merges"] = [pair for pair in pairs if not hidden.keys() & {*pair, "".join(pair)}]
         if not model.get("ignore_merges"):  # Then only merges lead to a longer token.
@@ -52,3 +53,7 @@ def unforgeable(spec: Spec, separator: int) -> Spec:
             model["unk_token"] = hidden[model["unk_token"]]
     added = [token | {"content": hidden.get(token["content"], token["content"])} for token in added]
     return spec | {"model": model, "added_tokens": added} | ({"post_processor": None} if hidden else {})
+
+
+def _has_two_halves(token: str, vocab: dict[str, int]) -> bool:
+    return any(token[:at] in vocab and token[at:] in vocab for at in range(1, len(token)))

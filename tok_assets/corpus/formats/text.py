@@ -84,9 +84,9 @@ class _LongDocument:
             yield Piece(text, self.line, is_first=self.n_bytes == len(text), is_last=is_last)
 
 
-def is_one_document(data: bytes, settings: ReadSettings, marker: bytes) -> bool:
-    """Whether `read` would give these bytes as they stand."""
-    return settings.split == "file" and b"\r" not in data and not _has(data, marker) and first_bad_byte(data) is None
+def is_one_document(data: bytes, marker: bytes) -> bool:
+    """Whether `read`, splitting by file, would give these bytes as they stand."""
+    return 13 not in data and not _has(data, marker) and (data.isascii() or first_bad_byte(data) is None)
 
 
 def _has(data: bytes, marker: bytes) -> bool:
