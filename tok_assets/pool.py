@@ -35,6 +35,7 @@ class Pool:
         self._scheduler = settings.scheduler
         self._executor: Executor | None = None
         self._forked: Executor | None = None
+        self._unfinished: set[Future[Any]] = set()
         self.expected_bytes = 0
         self._closed = False
         self._lock = threading.Lock()
@@ -64,6 +65,11 @@ class Pool:
                 self._executor = self._connect(self._scheduler)
             elif self.n_workers > 1 and self.expected_bytes > INLINE_BYTES:
                 self._executor = self._forked or self._start_processes(self.n_workers)
+
+    @property
+    def has_idle_process(self) -> bool:
+        """Whether some workers on this machine are busy and others are not."""
+        return not self._scheduler and 0 < len(self._unfinished) < self.n_workers
 
     def map(
         self,
@@ -95,7 +101,8 @@ class Pool:
                 if (executor := current_executor()) is None or (is_trivial and is_trivial(item)):
                     (future := Future[Result]()).set_result(function(item))
                 else:
-                    future = executor.submit(function, item)
+                    self._unfinished.add(future := executor.submit(function, item))
+                    future.add_done_callback(self._unfinished.discard)
                 running.append(future)
                 while running and (running[0].done() or len(running) > TASKS_PER_WORKER * self.n_workers):
                     yield running.popleft().result()

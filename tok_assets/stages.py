@@ -52,8 +52,7 @@ def plan_adaptive(run: Run, name: str, tokens: ArrayFile, rank_map: ArrayFile) -
 def save_corpus(run: Run, corpus: Corpus) -> Corpus:
     def work() -> Corpus:
         if ("corpus", corpus.name) in run.outcomes:
-            source = run.source(corpus.name)
-            run.store.write_corpus(corpus, source.files, report_of(source, corpus))
+            run.store.write_corpus(corpus, report_of(run.source(corpus.name), corpus))
         return corpus
 
     return run.once(("save", "corpus", corpus.name), work)
@@ -92,8 +91,12 @@ def current_corpus(run: Run, name: str) -> Corpus:
 
 
 def current_tokens(run: Run, name: str, tokenizer: Tokenizer) -> ArrayFile:
-    # Made ready for the checks now, since afterwards the workers would wait for it.
-    run.once("prepare checks", lambda: run.in_background(lambda: checks.local_reference(run, tokenizer)))
+    def prepare() -> None:
+        """While the corpus is read, a core may be idle; afterwards all would wait for these."""
+        checks.local_reference(run, tokenizer)
+        pack.prepare_workers(tokenizer, run.pool)
+
+    run.once("prepare", lambda: run.in_background(prepare))
     return save_checked(run, plan_tokens(run, current_corpus(run, name), tokenizer))
 
 

@@ -22,7 +22,6 @@ import msgspec
 import xxhash
 
 from tok_assets.arrays.file import ArrayFile, Plan, Written
-from tok_assets.corpus.listing import Columns, File, columns_of
 from tok_assets.corpus.model import Corpus, Manifest
 from tok_assets.corpus.problems import Problem
 from tok_assets.errors import Damaged
@@ -53,6 +52,7 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.tokenizer_path = root / "tokenizer.json"
+        self._scratch = root / "work/scratch.unfinished"  # For files that are not worth resuming.
 
     def path(self, asset: str, name: str | None = None) -> Path:
         """Where an HDF5 output stands."""
@@ -86,7 +86,11 @@ class Store:
             except BlockingIOError:
                 on_wait(f"Another run is writing to {self.root}. Waiting for it to finish.")
                 fcntl.flock(fd, fcntl.LOCK_EX)
-            yield
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self._scratch, ignore_errors=True)
 
     def remove_corpus(self, name: str) -> None:
         """Delete a corpus's outputs. Its manifest goes last, so that an interrupted removal can be repeated."""
@@ -98,7 +102,6 @@ class Store:
             *map(self._mark_of, files),
             self.report_path(name),
             *stored,
-            folder / "files",
             folder / "manifest",
         ):
             path.unlink(missing_ok=True)
@@ -120,21 +123,21 @@ class Store:
         return None
 
     def write_arrays(self, plan: Plan, before_replacing: Callable[[ArrayFile], None]) -> Written:
-        folder, target = self.work_folder(plan.asset, plan.name), self.path(plan.asset, plan.name)
-        if plan.asset != "tokens":  # Only encoding is slow enough to be worth resuming.
-            shutil.rmtree(folder, ignore_errors=True)
+        own_folder, target = self.work_folder(plan.asset, plan.name), self.path(plan.asset, plan.name)
+        folder = own_folder if plan.is_resumable else self._scratch
         folder.mkdir(parents=True, exist_ok=True)
-        temporary = folder / f"{secrets.token_hex(4)}.h5"
+        temporary = folder / f"{secrets.token_hex(8)}.h5"
         try:
             written = plan.write(temporary)
             before_replacing(written.file)
             publish(temporary, target)
         except BaseException:
-            if plan.asset != "tokens":
-                shutil.rmtree(folder, ignore_errors=True)
+            if not plan.is_resumable:
+                temporary.unlink(missing_ok=True)
             raise
         self._mark_of(target).unlink(missing_ok=True)
-        shutil.rmtree(folder)
+        if own_folder.exists():
+            shutil.rmtree(own_folder)
         return written._replace(file=written.file.published_at(target))
 
     def mark_damaged(self, path: Path) -> None:
@@ -161,25 +164,18 @@ class Store:
         manifest = _read_record(self.corpus_folder(name) / "manifest", Manifest)
         return Corpus(name, self.corpus_folder(name), manifest) if manifest else None
 
-    def files_of(self, name: str) -> list[File]:
-        """The listing that a corpus was read from."""
-        paths, sizes, stamps = _read_record(self.corpus_folder(name) / "files", Columns) or Columns([], [], [])
-        return list(map(File, map(os.fsdecode, paths), sizes, stamps))
-
-    def write_corpus(self, corpus: Corpus, files: list[File], report: Iterable[Problem]) -> None:
+    def write_corpus(self, corpus: Corpus, report: Iterable[Problem]) -> None:
         lines = (msgspec.json.encode(problem) + b"\n" for problem in report)
         if first := next(lines, None):
             with atomic(self.report_path(corpus.name)) as temporary, temporary.open("wb") as file:
                 file.writelines(itertools.chain([first], lines))
         else:
             self.report_path(corpus.name).unlink(missing_ok=True)
-        # Not synced: only `status` reads it, to name what has changed, and its checksum shows a lost write.
-        (corpus.folder / "files").write_bytes(_as_record(columns_of(files)))
         _write_record(corpus.folder / "manifest", corpus.manifest)
-        used = {Path(pack.name).stem for pack in corpus.packs()}
-        for path in corpus.folder.iterdir():
-            if path.suffix in _PACK_SUFFIXES and path.stem not in used:
-                path.unlink()
+        used = {os.path.splitext(pack.name)[0] for pack in corpus.packs()}
+        for stem, suffix in map(os.path.splitext, os.listdir(corpus.folder)):
+            if suffix in _PACK_SUFFIXES and stem not in used:
+                (corpus.folder / f"{stem}{suffix}").unlink()
 
     # The tokenizer
 
@@ -228,12 +224,8 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _write_record(path: Path, record: object) -> None:
-    _write(path, _as_record(record))
-
-
-def _as_record(record: object) -> bytes:
     content = msgspec.msgpack.encode(record)
-    return xxhash.xxh3_64_digest(content) + content
+    _write(path, xxhash.xxh3_64_digest(content) + content)
 
 
 def _read_record(path: Path, kind: type[Record]) -> Record | None:

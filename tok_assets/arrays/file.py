@@ -35,7 +35,8 @@ class Plan:
     asset: str
     name: str | None
     fingerprint: str
-    write: Callable[[Path], "Written"]  # At a path in a folder of its own.
+    write: Callable[[Path], "Written"]
+    is_resumable: bool = False  # Then its path is in a folder of its own, with what earlier attempts left.
 
 
 @dataclass(frozen=True)

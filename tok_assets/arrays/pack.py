@@ -56,8 +56,10 @@ def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
 def plan_tokens(
     corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress
 ) -> Plan:
+    is_large = corpus.n_bytes > pool.task_bytes
+
     def write(path: Path) -> Written:
-        if corpus.n_bytes > pool.task_bytes:
+        if is_large:
             return _write(corpus, tokenizer, earlier, pool, progress, path)
         # One task in any case. With hundreds of such corpora, laying their files out would keep the driver busy.
         pool.expect(corpus.n_bytes)
@@ -71,7 +73,13 @@ def plan_tokens(
         advance(corpus.n_bytes)
         return written
 
-    return Plan("tokens", corpus.name, tokens_fingerprint(corpus, tokenizer), write)
+    return Plan("tokens", corpus.name, tokens_fingerprint(corpus, tokenizer), write, is_resumable=is_large)
+
+
+def prepare_workers(tokenizer: Tokenizer, pool: Pool) -> None:
+    if pool.has_idle_process:
+        engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes)
+        list(pool.map(engine.prepare, [tokenizer.json] * (pool.n_workers - 1)))
 
 
 def write_alone(
@@ -85,7 +93,7 @@ def write_alone(
     """Runs on a worker. None asks for the tokenizer's `json`, which costs as much to send as a megabyte to encode."""
     if not (encoder := engine.new_encoder(json) if json else engine.kept_encoder()):
         return None
-    sections = _with_stored(list(sections_of(corpus, engine.encoding)), earlier, path.parent)
+    sections = _with_stored(list(sections_of(corpus, engine.encoding)), earlier, [])
     dtype = id_dtype(engine.facts.vocab_size)
     stored = [section.stored and section.stored.read(dtype) for section in sections]
     contents = [
@@ -107,7 +115,7 @@ def _write(
     corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress, path: Path
 ) -> Written:
     encoding = encoding_of(tokenizer)
-    sections = _with_stored(list(sections_of(corpus, encoding)), earlier, path.parent)
+    sections = _with_stored(list(sections_of(corpus, encoding)), earlier, [*path.parent.iterdir()])
     new_bytes = sum(section.n_bytes for section in sections if not section.stored)
     pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter.
     advance = progress.expect("Encoding", corpus.n_bytes)
@@ -152,9 +160,9 @@ def _reused_share(sections: list[Section]) -> float:
     return reused_bytes / sum(section.n_bytes for section in sections) if reused_bytes else 0.0
 
 
-def _with_stored(sections: list[Section], earlier: ArrayFile | None, work_folder: Path) -> list[Section]:
+def _with_stored(sections: list[Section], earlier: ArrayFile | None, leftovers: list[Path]) -> list[Section]:
     """Find the sections that the earlier file, or what an interrupted run left, already has."""
-    leftovers = sorted(work_folder.iterdir(), key=lambda path: -path.stat().st_size)
+    leftovers = sorted(leftovers, key=lambda path: -path.stat().st_size)
     found: dict[bytes, Stretch] = {}
     for path in ([earlier.path] if earlier else []) + [path for path in leftovers if path.suffix == ".h5"]:
         with suppress(UserError, KeyError):

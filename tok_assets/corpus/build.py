@@ -21,7 +21,7 @@ from tok_assets.corpus.pack_writer import PackWriter
 from tok_assets.corpus.packs import Pack, Span
 from tok_assets.corpus.problems import BadInput, Problem, Reading
 from tok_assets.corpus.reading import Slice, read_files
-from tok_assets.corpus.sources import Source, stamp_of, unpacked_copy_error
+from tok_assets.corpus.sources import Source, unpacked_copy_error
 from tok_assets.corpus.streams import Batch, Piece, Wholes
 from tok_assets.documents import BORDER
 from tok_assets.errors import UserError, printable
@@ -49,15 +49,16 @@ def read_corpus(source: Source, folder: Path, earlier: Corpus | None, pool: Pool
             if problem.fix:
                 raise stop_at(problem, source)
     folder.mkdir(parents=True, exist_ok=True)
-    for leftover in folder.glob("*.partial"):  # A killed run's. Each attempt has a name of its own.
-        leftover.unlink(missing_ok=True)
     present = set(os.listdir(folder))
+    for name in present:
+        if name.endswith(".partial"):  # A killed run's. Each attempt has a name of its own.
+            (folder / name).unlink(missing_ok=True)
     known = earlier.manifest.groups if earlier else {}
     known = {key: group for key, group in known.items() if all(pack.name in present for pack in group)}
     if earlier and earlier.manifest.signature == source.signature and len(known) == len(earlier.manifest.groups):
         return earlier
 
-    groups = {fingerprint(source.rules, stamp_of(files)): files for files in tasks.groups(source.files)}
+    groups = source.groups
     changed = {key: files for key, files in groups.items() if key not in known}
     read = known | _read_groups(changed, source, folder, pool, progress)
     return assemble(source, folder, {key: read[key] for key in groups})
@@ -66,7 +67,7 @@ def read_corpus(source: Source, folder: Path, earlier: Corpus | None, pool: Pool
 def read_task(task: Task) -> Pack:
     """Runs on a worker. What stops the build is returned, since only the driver knows a slice's line numbers."""
     if finished := packs.read_summary(task.pack):
-        return finished
+        return finished.pack
     temporary = task.pack.with_suffix(f".{secrets.token_hex(4)}.partial")
     try:
         with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, ExitStack() as stack:
@@ -81,7 +82,7 @@ def read_task(task: Task) -> Pack:
                     writer.add_wholes(batch)
                 else:
                     writer.add(*cast(Batch, batch), reading.file)
-            pack = writer.finish(reading.n_lines, reading.first_members)
+            pack = writer.finish(task.files, reading.n_lines, reading.first_members)
         temporary.replace(task.pack)
     except BadInput as error:
         return Pack(task.pack.name, [], 0, {}, {}, {}, failure=error.problem)

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -68,12 +68,12 @@ class SourceChanged(UserError):
         return f"{super().__str__()} changed while it was being read. Wait until it is fully written, then run again."
 
 
-def encoded_paths(files: list[File]) -> list[bytes]:
+def encoded_paths(files: Sequence[File]) -> list[bytes]:
     """Names need not be valid UTF-8."""
     return os.fsencode("\0".join([file.path for file in files])).split(b"\0") if files else []
 
 
-def columns_of(files: list[File]) -> Columns:
+def columns_of(files: Sequence[File]) -> Columns:
     return Columns(encoded_paths(files), [file.size for file in files], [file.stamp for file in files])
 
 
@@ -116,7 +116,7 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
     levels = [] if "**" in glob else glob.split("/")
 
     def walk(path: str, above: tuple[str, ...]) -> Iterator[str]:
-        """The paths of all but folders."""
+        """The paths of all but the folders that it enters."""
         real = os.path.realpath(os.path.join(root, path))
         if real in above or Path(real).is_relative_to(build_folder):
             listing.left_out.append(
@@ -133,9 +133,7 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
                     )
                     if glob and not _may_match(inner, glob, levels, is_folder=is_folder):
                         continue
-                    if reason := names.clutter_reason(entry.name):
-                        listing.left_out.append(Problem(inner, 0, reason))
-                    elif is_folder:
+                    if is_folder and not names.clutter_reason(entry.name):
                         inner_folders.append(inner)
                     else:
                         yield inner
@@ -146,7 +144,7 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
 
     paths = walk("", ()) if listing.root == root else iter([os.path.basename(root)])
     batches = iter(lambda: list(itertools.islice(paths, STAT_BATCH)), [])
-    look_at = functools.partial(_look_at, listing.root, settings)
+    look_at = functools.partial(_look_at, listing.root, settings, is_named=listing.root != root)
     for found in (
         pool.map_lightly(look_at, batches, lambda batch: len(batch) < STAT_BATCH) if pool else map(look_at, batches)
     ):
@@ -157,10 +155,13 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
     return listing
 
 
-def _look_at(root: str, settings: ReadSettings, paths: list[str]) -> _Found:
-    """May run on a worker."""
+def _look_at(root: str, settings: ReadSettings, paths: list[str], *, is_named: bool) -> _Found:
+    """May run on a worker. A file that the settings name is read, whatever its name."""
     found, folder = _Found([], [], [], []), os.path.join(root, "")
     for path in paths:
+        if not is_named and (reason := names.clutter_reason(path.rpartition("/")[2])):
+            found.left_out.append(Problem(path, 0, reason))
+            continue
         try:
             status = os.stat(folder + path)
         except OSError as error:

@@ -1,6 +1,7 @@
 """A corpus as it is stored: its documents in order, in parts, and where each came from."""
 
 import functools
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 
 from tok_assets.corpus import packs
 from tok_assets.corpus.held_out import Split
+from tok_assets.corpus.listing import File
 from tok_assets.corpus.packs import Index, Pack, Span
 from tok_assets.documents import BORDER, Texts
 
@@ -83,6 +85,13 @@ class Corpus:
 
     def packs(self) -> Iterator[Pack]:
         return (pack for group in self.manifest.groups.values() for pack in group)
+
+    def files(self) -> Iterator[File]:
+        """The listing that it was read from."""
+        for group in self.manifest.groups.values():
+            if summary := packs.read_summary(self.folder / group[0].name):
+                paths, sizes, stamps = summary.files
+                yield from map(File, map(os.fsdecode, paths), sizes, stamps)
 
     def texts(self) -> Iterator[bytes]:
         """Every document in order, in UTF-8."""

@@ -11,6 +11,7 @@ import xxhash
 
 from tok_assets.arrays.layout import Int64s
 from tok_assets.corpus import packs
+from tok_assets.corpus.listing import File, columns_of
 from tok_assets.corpus.packs import INDEX, Index, Pack, Span
 from tok_assets.corpus.streams import Piece, Wholes
 from tok_assets.documents import BORDER, Texts
@@ -74,12 +75,12 @@ class PackWriter:
             self._names.append(file_name)
         self._write_piece(piece, len(self._names) - 1)
 
-    def finish(self, n_lines: int = 0, first_members: dict[str, str] | None = None) -> Pack:
+    def finish(self, files: Sequence[File] = (), n_lines: int = 0, first_members: dict[str, str] | None = None) -> Pack:
         self._flush()
         self._end_span(ends_part=False)
         members = {printable(archive): printable(member) for archive, member in (first_members or {}).items()}
         pack = Pack(self._name, self._spans, n_lines, dict(self._tally), dict(self._size_classes), members)
-        self._write(packs.summary_of(pack))
+        self._write(packs.summary_of(pack, columns_of(files)))
         os.ftruncate(self._fd, self._offset + self._text_bytes)
         return pack
 

@@ -1,7 +1,7 @@
 """How a corpus is stored. Each reading task writes one pack: spans of documents, then a summary.
 
     span     the texts, each after a BORDER | their index | the names of their files
-    summary  a `Pack` | its checksum and size
+    summary  a `Pack` and the files that were read | their checksum and size
 
 Packs are a cache, so nothing waits for them to reach the disk. Each piece has a checksum, checked on every read.
 """
@@ -9,13 +9,14 @@ Packs are a cache, so nothing waits for them to reach the disk. Each piece has a
 import os
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import numpy.typing as npt
 import xxhash
 
+from tok_assets.corpus.listing import Columns
 from tok_assets.corpus.problems import Problem
 from tok_assets.documents import BORDER, Texts
 from tok_assets.errors import Damaged
@@ -60,17 +61,22 @@ class Pack(msgspec.Struct, array_like=True, gc=False):
     failure: Problem | None = None
 
 
+class Summary(NamedTuple):
+    pack: Pack
+    files: Columns  # Not in the manifest, which is read much more often.
+
+
 def digest_of(index: Index) -> bytes:
     return xxhash.xxh3_128_digest(index["hash"].tobytes())
 
 
-def summary_of(pack: Pack) -> bytes:
-    summary = msgspec.msgpack.encode(pack)
+def summary_of(pack: Pack, files: Columns) -> bytes:
+    summary = msgspec.msgpack.encode(Summary(pack, files))
     return summary + _FOOTER.pack(xxhash.xxh3_64_intdigest(summary), len(summary))
 
 
-def read_summary(path: Path) -> Pack | None:
-    """The summary of a pack that an earlier run finished, if there is one."""
+def read_summary(path: Path) -> Summary | None:
+    """None unless the pack is finished."""
     try:
         with path.open("rb") as file:
             file.seek(-_FOOTER.size, os.SEEK_END)
@@ -79,7 +85,7 @@ def read_summary(path: Path) -> Pack | None:
             summary = file.read(size)
     except (OSError, ValueError):
         return None
-    return msgspec.msgpack.decode(summary, type=Pack) if xxhash.xxh3_64_intdigest(summary) == checksum else None
+    return msgspec.msgpack.decode(summary, type=Summary) if xxhash.xxh3_64_intdigest(summary) == checksum else None
 
 
 def read_index(folder: Path, span: Span) -> tuple[Index, bytes]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tok_assets.config import CorpusSettings, ReadSettings, Settings, read_settings_of
-from tok_assets.corpus import held_out, names
+from tok_assets.corpus import held_out, names, tasks
 from tok_assets.corpus.listing import File, Listing, columns_of, is_remote, list_source
 from tok_assets.corpus.problems import Problem
 from tok_assets.errors import UserError, suggestion
@@ -40,15 +40,15 @@ class Source:
         return fingerprint(READ_VERSION, self.settings, self.is_dataset)
 
     @functools.cached_property
+    def groups(self) -> dict[str, list[File]]:
+        """The files as tasks take them, by a fingerprint that stands for as long as a group need not be read again."""
+        return {fingerprint(self.rules, columns_of(files)): files for files in tasks.groups(self.files)}
+
+    @functools.cached_property
     def signature(self) -> str:
         """Stands for as long as there is nothing new to read."""
         left_out = ascii(self.left_out)
-        return fingerprint(self.rules, stamp_of(self.files), left_out, self.split, self.family, ascii(self.error))
-
-
-def stamp_of(files: list[File]) -> str:
-    """A fingerprint of the files' names, sizes and stamps."""
-    return fingerprint(columns_of(files))
+        return fingerprint(self.rules, [*self.groups], left_out, self.split, self.family, ascii(self.error))
 
 
 def discover(settings: Settings, pool: Pool | None = None) -> dict[str, Source]:

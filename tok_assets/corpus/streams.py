@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from tok_assets.corpus.problems import BadInput, Problem, Reading
@@ -18,6 +19,7 @@ BLOCK_BYTES = 1 << 20  # Stays in the processor's cache from reading to hashing.
 MAX_DOCUMENT_BYTES = 2 << 30
 LONG_BLOCKS = 8  # A document in a text file is handed on in pieces once it has more.
 SMALL_BYTES = 1 << 18  # A smaller file or archive member is read in one call.
+_CHECK_BYTES = 1 << 16  # Decoded at a time, only to check them: this much `str` stays in the cache.
 
 Batch = tuple[list[bytes], Any]  # Documents in UTF-8, and the list or range of the lines on which they start.
 Content = bytes | io.BufferedReader  # Of a small file, or of a large one.
@@ -43,11 +45,11 @@ class Wholes(NamedTuple):
     paths: list[str]
 
 
-class Chunk(NamedTuple):
+class Chunk(msgspec.Struct, gc=False):
     data: bytes
     line: int
-    n_line_ends: int | None  # Where they had to be counted anyway.
     goes_on: bool  # Whether its last document does, in the next chunk.
+    next_line: int = 0  # A reader that comes to know it says so here, and saves the counting.
 
 
 class Forward(io.RawIOBase):
@@ -192,14 +194,13 @@ def chunks(
         if end:
             data = b"".join([*held, memoryview(block)[:end]])
             held, n_held, goes_on = [], 0, is_long
-            n_line_ends = count_lines(data)
-            yield Chunk(data, line, n_line_ends, goes_on)
-            line += n_line_ends
+            yield (chunk := Chunk(data, line, goes_on))
+            line = chunk.next_line or line + count_lines(data)
         held.append(block[end:])
         n_held += len(block) - end
     data = b"".join(held)
     del held
-    yield Chunk(data, line, None, goes_on=False)
+    yield Chunk(data, line, goes_on=False)
     if reading.is_slice:
         reading.n_lines = line - 1 + count_lines(data)
 
@@ -222,8 +223,13 @@ def after_last_line(block: bytes) -> int:
     return block.rfind(b"\n") + 1
 
 
-def count_lines(data: bytes) -> int:
-    """The number of line ends. On all but short texts, numpy is ten times as fast as `bytes.count`."""
+def count_lines(data: bytes, about: int | None = None) -> int:
+    """The number of line ends. `bytes.count` is fastest in short texts, `find` if they are `about` few, else numpy."""
+    if about is not None and about < len(data) >> 11:
+        n_line_ends, at = 0, -1
+        while (at := data.find(10, at + 1)) >= 0:
+            n_line_ends += 1
+        return n_line_ends
     if len(data) < 1 << 11:
         return data.count(b"\n")
     view, n_line_ends = np.frombuffer(data, np.uint8), 0
@@ -237,7 +243,7 @@ def first_bad_byte(data: bytes) -> int | None:
     at = len(data) if data.isascii() else 0
     while at < len(data):
         try:
-            at += codecs.utf_8_decode(memoryview(data)[at : at + BLOCK_BYTES], None, at + BLOCK_BYTES >= len(data))[1]
+            at += codecs.utf_8_decode(memoryview(data)[at : at + _CHECK_BYTES], None, at + _CHECK_BYTES >= len(data))[1]
         except UnicodeDecodeError as error:
             return at + error.start
     return None

@@ -3,6 +3,7 @@
 import threading
 from typing import NamedTuple
 
+from tok_assets.documents import Texts
 from tok_assets.tokenizer.encoder import Encoder
 from tok_assets.tokenizer.model import Facts
 
@@ -33,3 +34,6 @@ class Engine(NamedTuple):
                 encoder.expect(self.expected_bytes)
                 _kept[self.encoding, self.reference_only] = encoder
             return encoder
+
+    def prepare(self, json: bytes) -> None:
+        self.new_encoder(json).pack(Texts.of([b"a"]))

@@ -54,16 +54,18 @@ def looks_like_records(head: bytes) -> bool:
 
 def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     decoder = _field_decoder(reading.settings.fields)
-    for chunk, line, n_line_ends, _ in chunks(stream, after_last_line, reading):
-        n_lines = (n_line_ends or count_lines(chunk)) + (not chunk.endswith(b"\n"))
+    for chunk in chunks(stream, after_last_line, reading):
+        data, line = chunk.data, chunk.line
         try:
-            records = decoder.decode_lines(chunk) if decoder else []
+            records = decoder.decode_lines(data) if decoder else []
         except (ValueError, RecursionError):
             records = []
+        chunk.next_line = line + count_lines(data, len(records) or None)
+        n_lines = chunk.next_line - line + (not data.endswith(b"\n"))
         if len(records) == n_lines:
             yield [(record.text or "").encode() for record in records], range(line, line + n_lines)
         else:  # Blank lines, NaN or a fault: look at each line.
-            numbered = enumerate(chunk.split(b"\n"), line)
+            numbered = enumerate(data.split(b"\n"), line)
             yield _read_each(((number, raw) for number, raw in numbered if raw and not raw.isspace()), reading)
 
 

@@ -47,13 +47,16 @@ def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator
         header = 0
     find_pause = functools.partial(_inside_document, marker) if split == "file" else None
     long: _LongDocument | None = None
-    for chunk, line, _, goes_on in chunks(stream, border_finder(split, marker), reading, find_pause):
+    for chunk in chunks(stream, border_finder(split, marker), reading, find_pause):
+        data, line, goes_on = chunk.data, chunk.line, chunk.goes_on
         if line == header:
-            chunk, line = chunk.partition(b"\n")[2], line + 1
-        if _has(chunk, marker):
-            texts, lines = _split_at_markers(chunk, line, marker, reading)
-        elif chunk or (line == 1 and not reading.is_slice):  # An empty file counts as an empty document.
-            texts, lines = _SPLITTERS[split](chunk, line)
+            data, line = data.partition(b"\n")[2], line + 1
+        if _has(data, marker):
+            (texts, lines), chunk.next_line = _split_at_markers(data, line, marker, reading)
+        elif data or (line == 1 and not reading.is_slice):  # An empty file counts as an empty document.
+            texts, lines = _SPLITTERS[split](data, line)
+            if split == "line" and data.endswith(b"\n"):
+                chunk.next_line = line + len(texts)
         else:
             continue
         if long:
@@ -62,7 +65,7 @@ def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator
             if not is_last:
                 continue
         long, opening = (_LongDocument(reading, lines.pop()), texts.pop()) if goes_on else (None, b"")
-        yield (texts, lines) if first_bad_byte(chunk) is None else only_utf8(texts, lines, reading, by_line=True)
+        yield (texts, lines) if first_bad_byte(data) is None else only_utf8(texts, lines, reading, by_line=True)
         if long:
             yield from long.piece(opening, long.line, is_last=False)
 
@@ -93,7 +96,8 @@ def _has(data: bytes, marker: bytes) -> bool:
     return bool(marker) and marker[0] in data and marker in data  # A single byte is found much faster.
 
 
-def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) -> Batch:
+def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) -> tuple[Batch, int]:
+    """Also the line on which the chunk ends."""
     texts: list[bytes] = []
     lines: list[int] = []
     stretches = chunk.split(marker)
@@ -107,7 +111,7 @@ def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) 
             texts += batch[0]
             lines += batch[1]
         line += count_lines(stretch) + marker_lines
-    return texts, lines
+    return (texts, lines), line - marker_lines
 
 
 def _whole(text: bytes, line: int) -> Batch:
