@@ -12,12 +12,13 @@ import psutil
 
 from tok_assets.arrays.layout import Ids, id_dtype
 from tok_assets.documents import BORDER, Packed, Texts
+from tok_assets.memory import return_freed_memory
 from tok_assets.tokenizer.model import Facts
 from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, Spec, merge_results, model_type, special_token, steps_of
 
 # Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped
 # when the process has grown by this much.
-MAX_CACHE_BYTES = 112 << 20
+MAX_CACHE_BYTES = 96 << 20
 CALL_BYTES = 1 << 18  # The engine's four-byte ids for this much text stay in the cache until they are narrowed.
 
 # Letters and digits new in Unicode 17, which only one of the two libraries knows. A test sweeps every code point.
@@ -85,8 +86,7 @@ class FastLane:
         return Packed(tokens, borders[:, 0].astype(np.int64))
 
     def encode(self, text: bytes) -> Ids | None:
-        ids = self._encode(text, [])
-        return None if ids is None or ids.max(initial=0) == self._border else ids
+        return None if BORDER[0] in text and BORDER in text else self._encode(text, [])
 
     def _start(self) -> None:
         import gigatoken
@@ -103,6 +103,7 @@ class FastLane:
             self._unmeasured_bytes = 0
             if self._process.memory_info().rss > self._memory_limit:
                 del self._engine
+                return_freed_memory()  # Or each new limit would count from the last one's leavings.
                 self._start()
         tokens, n_tokens = np.empty(len(data), self._dtype), 0  # A token is at least a byte.
         for start, stop in itertools.pairwise([0, *cuts, len(data)]):

@@ -12,7 +12,7 @@ from tok_assets.errors import UserError
 MAX_UNCUT_BYTES = 64 << 20
 CONTEXT_CHARS = 64  # How much text on each side of a cut is encoded to test it.
 
-_WINDOW_BYTES = 1 << 14
+_WINDOW_BYTES = 1 << 12
 _MARGIN_BYTES = 4 * CONTEXT_CHARS
 _CANDIDATE = re.compile(r"(?<=[^\W\d_])(?= [^\W\d_]|\r?\n|[。，、！？])")
 _WORD_BORDER = re.compile(rb"[a-z] |[\x80-\xbf] (?=[^\x00-\x20\xc2\xe1-\xe3])")
