@@ -172,10 +172,11 @@ class PackWriter:
     def _end_span(self, *, ends_part: bool) -> None:
         if not self._index:
             return
-        index = np.frombuffer(bytearray().join(rows.data for rows in self._index), INDEX)
-        first, last = int(index["file"][0]), int(index["file"][-1])
+        first, last = int(self._index[0]["file"][0]), int(self._index[-1]["file"][-1])
+        names = os.fsencode("\0".join(self._names[first : last + 1]))
+        stored = bytearray().join([*(rows.data for rows in self._index), names])
+        index = np.frombuffer(stored, INDEX, sum(map(len, self._index)))
         index["file"] -= first
-        stored = index.data.tobytes() + os.fsencode("\0".join(self._names[first : last + 1]))
         write_at(self._fd, stored, self._offset + self._text_bytes)
         self._spans.append(
             Span(
@@ -199,5 +200,6 @@ class PackWriter:
 def _blank_among(texts: list[bytes], joined: Texts) -> set[int]:
     """The numbers of the texts that are empty or white space. Their first and last bytes rule out nearly all."""
     data, ends = np.frombuffer(joined.data, np.uint8), np.cumsum(joined.sizes + len(BORDER))
-    may_be_blank = _STARTS_SPACE[data.take(ends - joined.sizes, mode="clip")] & _ENDS_SPACE[data[ends - 1]]
-    return {at for at in np.flatnonzero(may_be_blank | (joined.sizes == 0)).tolist() if _BLANK.fullmatch(texts[at])}
+    few = np.flatnonzero(_ENDS_SPACE.take(data.take(ends - 1)))
+    few = few[_STARTS_SPACE.take(data.take(ends[few] - joined.sizes[few], mode="clip"))]
+    return {*np.flatnonzero(joined.sizes == 0).tolist(), *(at for at in few.tolist() if _BLANK.fullmatch(texts[at]))}

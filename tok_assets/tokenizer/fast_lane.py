@@ -76,14 +76,16 @@ class FastLane:
         ends = np.cumsum(texts.sizes + n_opening * len(BORDER))
         if len(data) != ends[-1]:  # A text holds the border itself, here or below.
             return None
-        tokens = self._encode(data, ends[np.flatnonzero(np.diff(ends // CALL_BYTES))].tolist())
+        cuts = ends[np.searchsorted(ends, np.arange(CALL_BYTES, len(data), CALL_BYTES))]
+        tokens = self._encode(data, sorted({*cuts.tolist()}))
         if tokens is None:
             return None
         borders = np.flatnonzero(tokens == self._border).reshape(-1, n_opening)
         if len(borders) != len(texts.sizes):
             return None
-        tokens[borders] = self._opening
-        return Packed(tokens, borders[:, 0].astype(np.int64))
+        for places, token_id in zip(borders.T, self._opening, strict=True):
+            tokens[places] = token_id
+        return Packed(tokens, np.ascontiguousarray(borders[:, 0], np.int64))
 
     def encode(self, text: bytes) -> Ids | None:
         return None if BORDER[0] in text and BORDER in text else self._encode(text, [])

@@ -10,6 +10,7 @@ import tokenizers
 
 from tok_assets.config import TokenizerSettings
 from tok_assets.errors import UserError
+from tok_assets.memory import return_freed_memory
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES
 
 Spec = dict[str, Any]
@@ -30,21 +31,23 @@ def compile_spec(spec: Spec) -> tokenizers.CompiledTokenizer:
     return compile_json(exact_json(spec))
 
 
-def compile_json(json: str) -> tokenizers.CompiledTokenizer:
+def compile_json(json: bytes) -> tokenizers.CompiledTokenizer:
     """Loading a tokenizer and then checking with it need the same one, so the last is kept unless it is large."""
     return (_compile.__wrapped__ if len(json) > LARGE_JSON_BYTES else _compile)(json)
 
 
 @functools.lru_cache(maxsize=1)
-def _compile(json: str) -> tokenizers.CompiledTokenizer:
-    return tokenizers.Tokenizer.from_str(json).compile()
+def _compile(json: bytes) -> tokenizers.CompiledTokenizer:
+    parsed = tokenizers.Tokenizer.from_str(json.decode())
+    return_freed_memory()  # For XLM-R, parsing leaves 80 MB, and compiling is the peak.
+    return parsed.compile()
 
 
-def exact_json(spec: Spec) -> str:
+def exact_json(spec: Spec) -> bytes:
     exact = spec | {"truncation": None, "padding": None}
     if spec["model"].get("dropout") is not None:  # Dropout would give other ids on each run.
         exact["model"] = spec["model"] | {"dropout": None}
-    return msgspec.json.encode(exact).decode()
+    return msgspec.json.encode(exact)
 
 
 def new_spec(model: Spec, specials: Iterable[str] = (), **components: Spec | None) -> Spec:
