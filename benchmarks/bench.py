@@ -13,6 +13,7 @@ import tok_assets
 
 PYTHON, COMMAND = sys.executable, BIN / "tok-assets"
 WITHOUT_DAGSTER = PYTHON, HERE / "without_dagster.py"
+MORE_ROUNDS, SHORT_RACE_SECONDS = 4, 45  # A shared host disturbs short races most, so they go on, two rounds at a time.
 TOKENIZERS = {
     "GPT-2": "openai-community/gpt2",
     "RoBERTa": "FacebookAI/roberta-base",
@@ -33,7 +34,12 @@ class Bench:
 
     def race(self, label: str, *runners: Callable[[], Figures]) -> list[Figures]:
         """For each runner, the median time of rounds that alternate, the highest peak and the last output."""
-        rounds = [[run() for run in runners] for _ in range(self.rounds)]
+        rounds: list[list[Figures]] = []
+        while len(rounds) < self.rounds or (
+            len(rounds) < self.rounds + MORE_ROUNDS
+            and (len(rounds) % 2 == 0 or sum(run.seconds for runs in rounds for run in runs) < SHORT_RACE_SECONDS)
+        ):
+            rounds.append([run() for run in runners])
         print(f"{label}:", *("/".join(f"{run.seconds:.1f}" for run in runs) for runs in rounds), file=sys.stderr)
         return [
             Figures(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs), runs[-1].output)

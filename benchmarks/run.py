@@ -23,7 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=SECTIONS, help=f"any of: {' '.join(SECTIONS)}")
     parser.add_argument("--data", type=Path, default=HERE.parent / "data/bench", help="where inputs are kept")
-    parser.add_argument("--rounds", type=int, default=3, help="of each race")
+    parser.add_argument("--rounds", type=int, default=3, help="of each race, at least")
     arguments = parser.parse_args()
     os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
     compileall.compile_dir(HERE.parent / "tok_assets", quiet=1)  # As an installed package is.

@@ -1,12 +1,20 @@
 """The pool, and batches that end in any order."""
 
+import json
+import os
 import subprocess
 import sys
+import threading
 
-from support import jsonl, prose
+import tokenizers
+from support import BYTES, MARK, jsonl, prose
 
+from tok_assets import pool
 from tok_assets.arrays import batches
+from tok_assets.corpus.listing import STAT_BATCH
 from tok_assets.pool import Pool
+from tok_assets.tokenizer import describe, reference
+from tok_assets.tokenizer.spec import new_spec, special_token
 
 CLOSES_UNDER_LOAD = """
 import threading, time
@@ -37,9 +45,9 @@ def test_batches_that_end_before_earlier_ones_wait_in_work_files(project, shrink
     shrink()
     texts, in_order, waiting = prose(60), Pool.map, []
 
-    def last_first(self, function, items, *more):
+    def last_first(self, function, items, *more, **options):
         if getattr(function, "func", None) is not batches.encode_batch:
-            return in_order(self, function, items, *more)
+            return in_order(self, function, items, *more, **options)
         done = [function(item) for item in reversed(list(items))]
         waiting.extend(project.out.glob("work/*/*.ids"))
         return (each for each in reversed(done))
@@ -60,3 +68,57 @@ def test_a_corpus_that_cannot_be_saved_holds_back_no_other(project):
     (project.out / "corpus/a.report.jsonl").mkdir()
     assert [*project.write({f"{name}/2.txt": "two" for name in "abc"}).refresh().failures] == ["a"]
     assert [len(project.documents(name)) for name in "abc"] == [1, 2, 2]
+
+
+TWO_WORKERS = "[compute]\nworkers = 2\n"
+
+
+def test_workers_list_a_large_folder_and_name_what_they_leave_out(project):
+    texts = {f"a/{number % 3}/{number}.txt": f"text {number}" for number in range(3 * STAT_BATCH)}
+    project.configure(BYTES + TWO_WORKERS, on_error="skip").write(texts)
+    for folder in "012":
+        project.write({f"a/{folder}/.hidden": "no", f"a/{folder}/.git/x.txt": "no", f"a/{folder}/1.txt~": "no"})
+        (project.corpora / f"a/{folder}/dead").symlink_to("nowhere")
+        os.mkfifo(project.corpora / f"a/{folder}/pipe")
+    project.command("build")
+    assert project.documents("a") == [text for _, text in sorted(texts.items())]
+    causes = ["hidden", "hidden", "editor backup", "a link to nothing", "not a regular file"]
+    assert [problem["cause"] for problem in project.report("a")] == causes * 3
+    assert project.command("status").said.split()[-2:] == ["a", "current"]  # It lists without workers.
+    project.write({"a/1/4000.txt": "edited"})
+    assert "changed: 1/4000.txt" in project.command("status").said
+
+
+def test_workers_ask_for_the_tokenizer_of_small_corpora(project, monkeypatch):
+    monkeypatch.setattr(pool, "INLINE_BYTES", 0)
+    corpora = {f"c{number}": prose(3, seed=number) for number in range(12)}
+    project.configure(BYTES + TWO_WORKERS).write({f"{name}.jsonl": jsonl(*corpora[name]) for name in corpora}).build()
+    assert {name: project.documents(name) for name in corpora} == corpora
+    stored = (project.out / "tokenizer.json").read_bytes()
+    assert all(project.read(f"tokens/{name}.h5")["tokenizer"].tobytes() == stored for name in corpora)
+
+
+def test_threads_share_one_large_unigram_model(project, shrink, monkeypatch):
+    shrink(1024)
+    texts = prose(300)
+    pieces = [[MARK, 0.0], *([piece, -1.0] for piece in sorted({*"".join(texts), "the", "ing"}))]
+    spec = new_spec({"type": "Unigram", "unk_id": 0, "vocab": pieces}) | {"added_tokens": [special_token(MARK, 0)]}
+    (project.root / "unigram.json").write_text(json.dumps(spec))
+    settings = '[tokenizer]\nload = "unigram.json"\n'
+    project.configure(settings).write({"a.jsonl": jsonl(*texts), "b.txt": "the end"})
+    monkeypatch.setattr(describe, "LARGE_JSON_BYTES", 0)
+    monkeypatch.setattr(pool, "INLINE_BYTES", 0)
+    encode, calls = reference.Reference.encode, []
+
+    def noted(self, some):
+        if threading.current_thread().name.startswith("tok-assets-worker"):
+            calls.append((self, len(some)))
+        return encode(self, some)
+
+    monkeypatch.setattr(reference.Reference, "encode", noted)
+    n_threads = tokenizers.get_max_threads()
+    project.configure(settings + TWO_WORKERS).build()
+    assert len({model for model, _ in calls}) == 1 and sum(n_texts for _, n_texts in calls) == 301
+    assert tokenizers.get_max_threads() == n_threads
+    plain = tokenizers.Tokenizer.from_str(json.dumps(spec)).compile()
+    assert project.ids("a") == [plain.encode(text).ids for text in texts]

@@ -120,7 +120,8 @@ def sample_matches_reference(subject: Subject) -> str | None:
         encoded = reference.encode([*texts.values()])
     else:
         job = Job(subject.tokens, corpus.folder, Engine(encoding_of(tokenizer), tokenizer.facts))
-        (encoded,) = subject.run.pool.map(functools.partial(_reference_ids, job), [[*texts.values()]])
+        encode = functools.partial(_reference_ids, job)
+        (encoded,) = subject.run.pool.map(encode, [[*texts.values()]], in_threads=tokenizer.facts.needs_threads)
     references = dict(zip(texts, encoded, strict=True))
     for number, ids, starts in subject.sample:
         if number in references:

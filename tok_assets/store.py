@@ -126,7 +126,7 @@ class Store:
         own_folder, target = self.work_folder(plan.asset, plan.name), self.path(plan.asset, plan.name)
         folder = own_folder if plan.is_resumable else self._scratch
         folder.mkdir(parents=True, exist_ok=True)
-        temporary = folder / f"{secrets.token_hex(8)}.h5"
+        temporary = folder / f"{plan.asset}-{secrets.token_hex(8)}.h5"
         try:
             written = plan.write(temporary)
             before_replacing(written.file)

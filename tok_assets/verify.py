@@ -98,9 +98,9 @@ def _compare(run: Run, corpus: Corpus, tokenizer: Tokenizer, files: dict[str, Ar
     job = Job(tokens, corpus.folder, Engine(encoding_of(tokenizer), tokenizer.facts, reference_only=True))
     batches = list(batched(zip(sections, stretches, strict=True), lambda pair: pair[0].n_bytes))
     counts = np.zeros(tokenizer.vocab_size, np.int64)
-    for result, batch in zip(
-        run.pool.map(functools.partial(compare_batch, job, adaptive), batches), batches, strict=True
-    ):
+    compare = functools.partial(compare_batch, job, adaptive)
+    results = run.pool.map(compare, batches, in_threads=tokenizer.facts.needs_threads)
+    for result, batch in zip(results, batches, strict=True):
         if isinstance(result, Mismatch):
             raise DamagedFile(result.path, f"has wrong `{result.dataset}` in {_named(corpus, result.document)}")
         counts += result

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from source_files import BOM, A, B, C, in_corpus, read_with_lines, refusal
 from support import MARK, jsonl, prose, tar
 
-from tok_assets.corpus import reading
+from tok_assets.corpus import reading, streams
 from tok_assets.corpus.formats import text
 from tok_assets.errors import UserError
 
@@ -80,3 +80,12 @@ def test_a_small_file_gives_what_the_long_way_gives(name, content, keys):
     with patch.object(reading, "SMALL_BYTES", 1 << 18):
         short = outcome()
     assert short == outcome()
+
+
+@pytest.mark.parametrize("n_blank_lines", [0, 3])
+def test_long_records_have_their_lines(monkeypatch, n_blank_lines):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 1 << 16)
+    texts = [f"{number} {'long ' * 2000}" for number in range(40)]
+    content = b"".join(jsonl(text) + b"\n" * n_blank_lines for text in texts)
+    lines = range(1, 1 + 40 * (n_blank_lines + 1), n_blank_lines + 1)
+    assert read_with_lines("a.jsonl", content) == list(zip(texts, lines, strict=True))

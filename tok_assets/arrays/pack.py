@@ -56,7 +56,7 @@ def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
 def plan_tokens(
     corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress
 ) -> Plan:
-    is_large = corpus.n_bytes > pool.task_bytes
+    is_large, in_threads = corpus.n_bytes > pool.task_bytes, tokenizer.facts.needs_threads
 
     def write(path: Path) -> Written:
         if is_large:
@@ -66,9 +66,9 @@ def plan_tokens(
         advance = progress.expect("Encoding", corpus.n_bytes)
         engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes)
         work = functools.partial(write_alone, corpus, tokens_attributes(corpus, tokenizer), earlier, engine, path)
-        (written,) = pool.map(work, [None])
+        (written,) = pool.map(work, [None], in_threads=in_threads)
         if written is None:
-            (written,) = pool.map(work, [tokenizer.json])
+            (written,) = pool.map(work, [tokenizer.json], in_threads=in_threads)
         assert written is not None
         advance(corpus.n_bytes)
         return written
@@ -77,7 +77,7 @@ def plan_tokens(
 
 
 def prepare_workers(tokenizer: Tokenizer, pool: Pool) -> None:
-    if pool.has_idle_process:
+    if pool.has_idle_process and not tokenizer.facts.needs_threads:
         engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes)
         list(pool.map(engine.prepare, [tokenizer.json] * (pool.n_workers - 1)))
 
@@ -127,8 +127,9 @@ def _write(
     job.relay.announce(0, 0)
     n_rows = n_tokens = 0
     batches = pool.loading(batches_of(sections), lambda batch: load_input(batch.sections, corpus.folder, dtype))
-    encoded = pool.map(functools.partial(encode_batch, job), batches)
-    placed = pool.map(functools.partial(place_batch, job), with_places(encoded, job.relay), attrgetter("is_placed"))
+    share_out = functools.partial(pool.map, in_threads=tokenizer.facts.needs_threads)
+    encoded = share_out(functools.partial(encode_batch, job), batches)
+    placed = share_out(functools.partial(place_batch, job), with_places(encoded, job.relay), attrgetter("is_placed"))
     try:
         with closing(encoded), closing(placed), syncing(path):
             for batch in placed:

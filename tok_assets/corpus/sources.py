@@ -13,7 +13,7 @@ from tok_assets.errors import UserError, suggestion
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 
-READ_VERSION = 1  # Raise it when the same files and settings would give other documents or packs.
+READ_VERSION = 2  # Raise it when the same files and settings would give other documents or packs.
 
 
 @dataclass(frozen=True)

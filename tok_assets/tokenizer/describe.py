@@ -8,8 +8,8 @@ from tokenizers import CompiledTokenizer
 from tok_assets.config import END_OF_TEXT, TokenizerSettings
 from tok_assets.errors import UserError, listing
 from tok_assets.fingerprints import fingerprint
-from tok_assets.tokenizer.model import Facts, Tokenizer
-from tok_assets.tokenizer.spec import Spec, compile_spec, special_token, with_text_options
+from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Facts, Tokenizer
+from tok_assets.tokenizer.spec import Spec, compile_spec, model_type, special_token, with_text_options
 
 END_OF_TEXT_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "<｜end▁of▁sentence｜>", "</s>", "<eos>", "[EOS]", "[SEP]")
 END_OF_TURN_TOKENS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>", "<|return|>", "<|eot|>")
@@ -43,7 +43,7 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared_end: s
     # Only a token that is listed as special is kept from being spelled by text.
     unlisted = sorted(framing.keys() - {token["id"] for token in added})
     spec = spec | {"added_tokens": [*added, *(special_token(framing[n], n) for n in unlisted)]}
-    model = spec["model"]
+    model, json = spec["model"], msgspec.json.encode(spec)
     facts = Facts(
         name=name,
         vocab_size=max(vocab.values()) + 1,
@@ -52,8 +52,9 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared_end: s
         separator_token=separator,
         bos=starts[0] if settings.bos and starts and starts[0] != vocab[separator] else -1,
         unknown=model["unk_id"] if model.get("unk_id") is not None else vocab.get(model.get("unk_token"), -1),
+        needs_threads=model_type(spec) == "Unigram" and len(json) > LARGE_JSON_BYTES,
     )
-    return Tokenizer(msgspec.json.encode(spec), facts)
+    return Tokenizer(json, facts)
 
 
 def _token_of(token_id: int, spec: Spec, vocab: dict[str, int], name: str) -> str:

@@ -27,15 +27,18 @@ class Encoder:
         self.facts = facts
         self._reference_only = reference_only
         self._expected_bytes = 0
-        self._lock = threading.Lock()  # The fast lane has state, and a Dask worker has threads.
+        self._reference: Reference | None = None
+        self._lock = threading.Lock()  # Threads share an encoder, and the fast lane has state.
 
     def expect(self, n_bytes: int) -> None:
         """Announce how much text is coming. That, or the text so far, decides on the engine."""
         self._expected_bytes = max(self._expected_bytes, n_bytes)
 
-    @functools.cached_property
+    @property
     def reference(self) -> Reference:
-        return Reference(self.json, self.facts.separator)
+        with self._lock:
+            self._reference = self._reference or Reference(self.json, self.facts.separator)
+            return self._reference
 
     def pack(self, texts: Texts) -> Packed:
         with self._lock:

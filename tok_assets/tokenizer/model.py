@@ -31,6 +31,8 @@ class Facts:
     separator_token: str
     bos: int  # -1 if none is written.
     unknown: int  # -1 if there is none.
+    # A large Unigram model takes 300 MB in each process, and is so slow that threads, which share it, do as well.
+    needs_threads: bool = False
 
     @property
     def opening(self) -> list[int]:
