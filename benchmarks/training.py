@@ -1,4 +1,4 @@
-"""The loader beside a hand-written loop, and each export beside a file copy. Ratios hold within one run.
+"""The loader beside a hand-written loop, and each export beside its limit. Ratios hold within one run.
 
 python benchmarks/training.py data/build/tokens/code.h5 /some/scratch/folder
 """
@@ -18,6 +18,7 @@ from itertools import chain, islice, repeat
 from pathlib import Path
 
 import numpy as np
+from export_limits import LIMITS, run_limit
 
 from tok_assets.files import descriptor
 from tok_assets.training.exports.options import FORMATS, ExportOptions
@@ -28,8 +29,7 @@ from tok_assets.training.reader import TokenFile
 BATCH_SIZE, LENGTH = 32, 1024
 N_BATCHES = 1000
 N_ROUNDS = 3
-# Writing JSON and decoding are bound by the processor, so a sample shows their speed.
-SAMPLED_FORMATS, SAMPLE_TOKENS = ("examples", "text"), 10_000_000
+SAMPLED_FORMATS, SAMPLE_TOKENS = ("examples", "text"), 200_000_000  # These are slow, and a sample shows their speed.
 
 
 def report(path: Path, scratch: Path) -> str:
@@ -59,19 +59,16 @@ def loader_table(path: Path) -> str:
 
 
 def export_table(path: Path, scratch: Path) -> str:
-    lines = ["| Export | MB | MB/s | Synced copy, MB/s | Ratio | Peak memory, MB |", "|---|---:|---:|---:|---:|---:|"]
+    lines = ["| Export | MB | Seconds | Limit | Ratio | Peak MB, less workers |", "|---|---:|---:|---:|---:|---:|"]
     scratch.mkdir(parents=True, exist_ok=True)
     for format in FORMATS:
         if format in ("nanogpt", "llmc") and TokenFile(path).tokens.itemsize > 2:
             continue
         # A fresh process for each, so that the peak is the export's own.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            n_bytes, seconds, copy_seconds, peak = process.submit(_measure_export, format, path, scratch).result()
-        mb = n_bytes / 1e6
-        lines.append(
-            f"| `{format}` | {mb:,.0f} | {mb / seconds:,.0f} | {mb / copy_seconds:,.0f} "
-            f"| {copy_seconds / seconds:.2f} | {peak / 1e6:.0f} |"
-        )
+            n_bytes, seconds, limit, peak = process.submit(_measure_export, format, path, scratch).result()
+        figures = f"{n_bytes / 1e6:,.0f} | {seconds:.2f} | {limit:.2f} | {seconds / limit:.2f} | {peak / 1e6:.0f}"
+        lines.append(f"| `{format}` | {figures} |")
     return "\n".join(lines)
 
 
@@ -94,17 +91,21 @@ def _drain(batches: Iterator[object]) -> None:
 def _measure_export(format: str, path: Path, scratch: Path) -> tuple[int, float, float, int]:
     sampled = format in SAMPLED_FORMATS
     options = ExportOptions(max_tokens=SAMPLE_TOKENS * sampled, marker="<|end of benchmark text|>", lossy_text=True)
-    seconds, copy_seconds = [], []
-    for _ in range(1 if sampled else N_ROUNDS):
+    seconds, limits = [], []
+    for _ in range(N_ROUNDS + 4 * (format == "npy")):  # That one is over in a moment.
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             out, copy = Path(folder, "export"), Path(folder, "copy")
+            os.sync()
             seconds.append(_seconds(export, format, [path], out, options))
             files = [file for file in out.rglob("*") if file.is_file()]
             n_bytes = sum(file.stat().st_size for file in files)
+            if format in LIMITS:
+                limits.append(_seconds(run_limit, format, path, options.max_tokens, copy))
+                continue
             for file in files:  # Like the export, the copy reads from the page cache.
                 shutil.copyfile(file, os.devnull)
-            copy_seconds.append(_seconds(_copy, files, copy))
-    return n_bytes, statistics.median(seconds), statistics.median(copy_seconds), _peak_bytes()
+            limits.append(_seconds(_copy, files, copy))
+    return n_bytes, statistics.median(seconds), statistics.median(limits), _peak_bytes()
 
 
 def _copy(files: list[Path], stem: Path) -> None:

@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 import threading
+import time
 
+import pytest
 import tokenizers
 from support import BYTES, MARK, jsonl, prose
 
 from tok_assets import pool
 from tok_assets.arrays import batches
+from tok_assets.config import ComputeSettings
 from tok_assets.corpus.listing import STAT_BATCH
 from tok_assets.pool import Pool
 from tok_assets.tokenizer import describe, reference
@@ -63,6 +66,28 @@ def test_closing_after_a_failure_is_quiet():
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_closing_wakes_a_map_that_waits_for_its_threads_after_a_failure():
+    workers, has_failed = Pool(ComputeSettings(2)), threading.Event()
+    workers.expect(1 << 30)
+
+    def work(number):
+        time.sleep(0.3 if number else 0.05)
+        if not number:
+            has_failed.set()
+            raise KeyError
+
+    def fail():
+        with pytest.raises(KeyError):
+            list(workers.map(work, range(7), in_threads=True))
+
+    (caller := threading.Thread(target=fail, daemon=True)).start()
+    has_failed.wait()
+    time.sleep(0.05)
+    workers.close()
+    caller.join(20)
+    assert not caller.is_alive()
+
+
 def test_a_corpus_that_cannot_be_saved_holds_back_no_other(project):
     project.write({f"{name}/1.txt": "one" for name in "abc"}).build()
     (project.out / "corpus/a.report.jsonl").mkdir()
@@ -87,6 +112,8 @@ def test_workers_list_a_large_folder_and_name_what_they_leave_out(project):
     assert project.command("status").said.split()[-2:] == ["a", "current"]  # It lists without workers.
     project.write({"a/1/4000.txt": "edited"})
     assert "changed: 1/4000.txt" in project.command("status").said
+    os.truncate(next(project.out.glob("corpus/a/*.pack")), 5)
+    assert "its files changed" in project.command("status").said
 
 
 def test_workers_ask_for_the_tokenizer_of_small_corpora(project, monkeypatch):

@@ -95,7 +95,8 @@ def save_export(run: Run, format: str, files: list[ArrayFile]) -> None:
         if run.store.export_fingerprint(format) != version:
             run.store.record_export(format, None)
             paths = [file.path for file in files]
-            export(format, paths, run.store.export_folder(format), export_options(run), add_held_out=False)
+            folder, workers = run.store.export_folder(format), run.settings.compute.workers
+            export(format, paths, folder, export_options(run), add_held_out=False, workers=workers)
             run.store.record_export(format, version)
             run.outcomes[f"export_{format}", None] = Outcome(0.0, 0.0)
 

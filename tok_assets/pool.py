@@ -3,8 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
-from contextlib import ExitStack
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from tok_assets.config import ComputeSettings
@@ -110,8 +110,11 @@ class Pool:
                 "finished parts are kept."
             ) from None
         finally:
-            if not self._closed:
-                wait(running)  # Nothing writes after we return. A cancelled future would crash loky's shutdown.
+            # Nothing writes after we return. Cancelling would crash loky's shutdown, and `wait` sleeps through a close.
+            for future in running:
+                if not self._closed:
+                    with suppress(CancelledError):
+                        future.exception()
 
     def loading(self, items: Iterable[Item], load: Callable[[Item], None]) -> Iterator[Item]:
         """The items for `map`, each with its input loaded while it waits its turn, so no worker waits for the disk."""

@@ -95,7 +95,9 @@ def _source_reason(run: Run, source: Source, corpus: Corpus | None) -> str | Non
         return None
     if corpus.manifest.rules != source.rules:
         return "its read settings changed"
-    before, now = ({file.path: file for file in files} for files in (corpus.files(), source.files))
+    if (earlier_files := corpus.files()) is None:
+        return "its files changed"
+    before, now = ({file.path: file for file in files} for files in (earlier_files, source.files))
     changes = {
         "new": [path for path in now if path not in before],
         "changed": [path for path, file in now.items() if before.get(path, file) != file],

@@ -3,7 +3,7 @@
 corpus/<name>/  tokenizer.json  tokens/  counts/  rank_map.h5  adaptive/  exports/     the outputs
 history/        earlier tokenizers and rank maps
 state/          what is known about the outputs: the tokenizer's facts, marks of damage
-work/           unfinished files, from which the next run resumes
+work/           unfinished files; the next run resumes a large corpus's tokens from them
 dagster/        the Dagster home, unless DAGSTER_HOME names another
 """
 

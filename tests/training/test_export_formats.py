@@ -146,6 +146,16 @@ def test_npy_and_examples_equal_the_readers(tmp_path, export, small_steps, docs,
     assert lines == [{"input_id": ids} for ids in as_lists(file.examples(width, seed=3))]
 
 
+def test_text_is_the_same_from_workers(tmp_path, export, monkeypatch):
+    documents = numbered(300, "a")
+    file = write_file(tmp_path / "a.h5", documents, adaptive=True, bos=BOS)
+    monkeypatch.setattr("tok_assets.pool.INLINE_BYTES", 0)
+    monkeypatch.setattr("tok_assets.training.exports.decoding.BATCH_TOKENS", 50)
+    shards = export("text", file, marker="§", shard_tokens=700)
+    assert len(shards) > 1
+    assert "".join(shard.path.read_text() for shard in shards) == "".join(f"{text}§\n" for text in documents)
+
+
 def test_text_is_exact_or_refused(tmp_path, export):
     file = write_file(tmp_path / "a.h5", ["Año\r\n", "\n二 <|endoftext|>"], adaptive=True, bos=BOS)
     assert export("text", file, marker="§")[0].path.read_bytes().decode() == "Año\r\n§\n\n二 <|endoftext|>§\n"

@@ -29,7 +29,14 @@ def run(arguments: Namespace) -> None:
                 raise UserError(f"{path} is missing or damaged. Run `tok-assets build` first.")
         _warn(status_of(run), asset, names, is_all=not arguments.corpora)
         options = pipeline.export_options(run)
-        written = export(arguments.format, paths, Path(arguments.out), options, add_held_out=bool(arguments.corpora))
+        written = export(
+            arguments.format,
+            paths,
+            Path(arguments.out),
+            options,
+            add_held_out=bool(arguments.corpora),
+            workers=run.settings.compute.workers,
+        )
     rows = [[short(file.path), f"{file.n_docs:,}", f"{file.n_tokens:,}"] for file in written]
     table([["file", "documents", "tokens"], *rows], right=(1, 2))
 

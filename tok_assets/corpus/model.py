@@ -86,12 +86,15 @@ class Corpus:
     def packs(self) -> Iterator[Pack]:
         return (pack for group in self.manifest.groups.values() for pack in group)
 
-    def files(self) -> Iterator[File]:
-        """The listing that it was read from."""
+    def files(self) -> list[File] | None:
+        """The listing that it was read from. None if a pack has lost its share of it."""
+        files: list[File] = []
         for group in self.manifest.groups.values():
-            if summary := packs.read_summary(self.folder / group[0].name):
-                paths, sizes, stamps = summary.files
-                yield from map(File, map(os.fsdecode, paths), sizes, stamps)
+            if not (summary := packs.read_summary(self.folder / group[0].name)):
+                return None
+            paths, sizes, stamps = summary.files
+            files += map(File, map(os.fsdecode, paths), sizes, stamps)
+        return files
 
     def texts(self) -> Iterator[bytes]:
         """Every document in order, in UTF-8."""

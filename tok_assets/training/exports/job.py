@@ -25,6 +25,7 @@ class Job:
     selection: Selection
     folder: ExportFolder
     options: ExportOptions
+    workers: int | None  # For decoding. None takes every core.
 
     def shards(self) -> Iterator[tuple[str, Iterator[Block]]]:
         """The stem of each file's name, and its documents."""

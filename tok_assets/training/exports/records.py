@@ -3,12 +3,12 @@
 import io
 from collections.abc import Iterator
 
-import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tok_assets.errors import UserError
 from tok_assets.training.examples import ExampleCutter
+from tok_assets.training.exports.decoding import Decode, decoding
 from tok_assets.training.exports.job import Job, Written
 from tok_assets.training.exports.options import ExportOptions
 from tok_assets.training.exports.selection import CHUNK_TOKENS, Block
@@ -40,7 +40,9 @@ def write_npy(job: Job) -> Iterator[Written]:
 def write_examples(job: Job) -> Iterator[Written]:
     """`.jsonl`: one masked-LM example a line, as {"input_id": [...]}."""
     cutter = ExampleCutter(job.selection.file, job.options.max_seq_len, job.options.seed)
-    encoder = msgspec.json.Encoder()
+    # Looking up each id's digits, padded with NULs, takes under half the time of a JSON library.
+    digits = np.array([b"%d," % token_id for token_id in range(job.selection.file.vocab_size)])
+    digits = digits.astype(f"S{max(digits.itemsize, 8)}")
     for stem, blocks in job.shards():
         with job.folder.create(f"{stem}.jsonl") as data, io.BufferedWriter(data, BUFFER_BYTES) as lines:
             n_docs = n_tokens = 0
@@ -48,30 +50,32 @@ def write_examples(job: Job) -> Iterator[Written]:
                 n_docs += len(block)
                 for ids in block.documents():
                     for example in cutter.cut(ids):
-                        lines.write(encoder.encode({"input_id": example.tolist()}) + b"\n")
+                        numbers = digits.take(example).tobytes().translate(None, b"\0")
+                        lines.write(b'{"input_id":[%b]}\n' % numbers[:-1])
                         n_tokens += len(example)
         yield Written(data.path, n_docs, n_tokens)
 
 
 def write_text(job: Job) -> Iterator[Written]:
     """`.txt`: each document, the marker and a line end."""
-    ending = f"{job.options.marker}\n".encode()
-    for stem, blocks in job.shards():
-        with job.folder.create(f"{stem}.txt") as data, io.BufferedWriter(data, BUFFER_BYTES) as lines:
-            n_docs = n_tokens = 0
-            for block in blocks:
-                n_docs, n_tokens = n_docs + len(block), n_tokens + int(block.sizes.sum())
-                for text in _texts(block, job.options):
-                    lines.write(text)
-                    lines.write(ending)
-        yield Written(data.path, n_docs, n_tokens)
+    ending, selection = f"{job.options.marker}\n".encode(), job.selection
+    with decoding(selection.file.tokenizer, selection.n_tokens, job.workers) as decode:
+        for stem, blocks in job.shards():
+            with job.folder.create(f"{stem}.txt") as data, io.BufferedWriter(data, BUFFER_BYTES) as lines:
+                n_docs = n_tokens = 0
+                for block in blocks:
+                    n_docs, n_tokens = n_docs + len(block), n_tokens + int(block.sizes.sum())
+                    for text in _texts(block, decode, job.options):
+                        lines.write(text)
+                        lines.write(ending)
+            yield Written(data.path, n_docs, n_tokens)
 
 
-def _texts(block: Block, options: ExportOptions) -> Iterator[bytes]:
-    tokenizer, marker = block.files[0].tokenizer, options.marker.encode()
-    for source, number, ids in zip(block.sources.tolist(), block.numbers.tolist(), block.documents(), strict=True):
-        file, text = block.files[source], tokenizer.decode(ids).encode()
-        if len(ids) == len(file[number]):  # A document that a split or the budget has cut has no hash.
+def _texts(block: Block, decode: Decode, options: ExportOptions) -> Iterator[bytes]:
+    marker, columns = options.marker.encode(), (block.sources, block.numbers, block.stops - block.starts)
+    for source, number, n_ids, text in zip(*map(np.ndarray.tolist, columns), decode(block.documents()), strict=True):
+        file = block.files[source]
+        if n_ids == len(file[number]):  # A document that a split or the budget has cut has no hash.
             original = _original(text, int(file.hashes[number]))
             if original is None and not options.lossy_text:
                 raise UserError(

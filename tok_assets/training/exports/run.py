@@ -35,7 +35,13 @@ FORMAT_BY_NAME = {
 
 
 def export(
-    format: str, paths: Sequence[Path], out: Path, options: ExportOptions, *, add_held_out: bool = True
+    format: str,
+    paths: Sequence[Path],
+    out: Path,
+    options: ExportOptions,
+    *,
+    add_held_out: bool = True,
+    workers: int | None = None,
 ) -> list[Written]:
     """Write the corpora in `paths` to `out`, in place of any earlier export.
 
@@ -63,7 +69,9 @@ def export(
     with export_folder(Path(out), [file.path.stem for file in files]) as folder:
         if shuffle and not options.max_tokens:
             warm_cache([file.mapped.fileno() for file in files])
-        return [written for selection in selections for written in target.write(Job(selection, folder, options))]
+        return [
+            written for selection in selections for written in target.write(Job(selection, folder, options, workers))
+        ]
 
 
 def _open(paths: Sequence[Path], add_held_out: bool) -> list[TokenFile]:

@@ -106,6 +106,11 @@ class Selection:
         """One of the files. They agree on everything that concerns the ids."""
         return self.parts[0].file
 
+    @property
+    def n_tokens(self) -> int:
+        n_tokens = sum(part.n_tokens for part in self.parts)
+        return min(n_tokens, self.max_tokens or n_tokens)
+
     def blocks(self) -> Iterator[Block]:
         return _within_budget(self._all_blocks(), self.max_tokens) if self.max_tokens else self._all_blocks()
 
