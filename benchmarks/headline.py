@@ -74,10 +74,18 @@ def _race(bench: Bench, corpora: Mapping[str, Path]) -> tuple[Figures, Figures]:
 
 
 def _after_build(bench: Bench, prose: Path, script: Figures) -> None:
-    verify = measure(COMMAND, "verify", cwd=bench.home)
-    sources = [bench.inputs.get(name) for name in HEADLINE]
-    limit = sum(bench.limit(bench.tokenizer(), "tokenizers", "jsonl", source).seconds for source in sources)
-    rows = [["`verify`", verify.seconds, f"{verify.seconds / limit:.2f} of its limit"]]
+    sources = [prose, *map(bench.inputs.get, HEADLINE[1:])]
+
+    def run_limit() -> Figures:
+        runs = [bench.limit(bench.tokenizer(), "tokenizers", "jsonl", source) for source in sources]
+        return runs[0]._replace(seconds=sum(run.seconds for run in runs))
+
+    def run_verify() -> Figures:
+        start_cold([], [*sources, bench.out])
+        return measure(COMMAND, "verify", cwd=bench.home)
+
+    limit, verify = bench.race("Verify", run_limit, run_verify)
+    rows = [["`verify`", verify.seconds, f"{verify.seconds / limit.seconds:.2f} of its limit"]]
     rows.append(["`refresh`, no change", measure(COMMAND, "refresh", cwd=bench.home).seconds, ""])
     shard = prose / "001.jsonl"
     lines = shard.read_bytes().splitlines(keepends=True)
