@@ -12,7 +12,7 @@ from support import MARK, byte_tokenizer, prose
 import tok_assets
 from tok_assets.config import TokenizerSettings
 from tok_assets.documents import Texts
-from tok_assets.tokenizer import fast_lane
+from tok_assets.tokenizer import digit_border, fast_lane
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.fast_lane import FastLane, is_allowed
 from tok_assets.tokenizer.spec import BYTE_LETTERS, byte_level_bpe, parse_spec, special_token
@@ -63,6 +63,36 @@ def test_packed_ids_equal_the_references(trained, documents):
     packed = lane.pack(Texts.of([text.encode() for text in texts]))
     assert packed.tokens.tolist() == by_reference(tokenizer, texts).tolist()
     assert packed.docs.tolist() == np.flatnonzero(packed.tokens == tokenizer.separator).tolist()
+
+
+def test_short_documents_of_any_ends_have_equal_ids():
+    # Every pair of bytes has a merge, so the ids show where each word ends.
+    letters = [BYTE_LETTERS[byte] for byte in (*range(128), *"é٤\N{NO-BREAK SPACE}\uffff".encode(), 0xEA, 0x90)]
+    merges = sorted({(left, right) for left in letters for right in letters})
+    vocab = {token: at for at, token in enumerate([*BYTE_LETTERS.values(), *map("".join, merges), MARK])}
+    tokenizer = describe(byte_level_bpe(vocab, merges, [MARK]), TokenizerSettings(), "pairs")
+    ends = [*map(chr, range(128)), "é", "٤", "\N{NO-BREAK SPACE}", "  ", " '", "a'", "'s", "ll", ""]
+    texts = [f"{first}{middle}{last}" for first in ends for last in ends for middle in ("", "x")]
+    random.Random(0).shuffle(texts)
+    lane, joined = lane_of(tokenizer), Texts.of([text.encode() for text in texts])
+    borders = np.cumsum(joined.sizes + 3) - joined.sizes - 3
+    assert lane._has_digit and digit_border.with_digits(joined.data, borders).count(digit_border.DIGIT) > len(texts) / 2
+    assert np.array_equal(lane.pack(joined).tokens, by_reference(tokenizer, texts))
+
+
+@pytest.mark.parametrize("character", ["\ua8c0", "\ua8d0", "\ua8ff"])
+def test_text_near_the_digit_is_declined(trained, character):
+    assert trained[1].pack(Texts.of([b"a", f"b{character}c".encode()])) is None
+    assert trained[1].encode(f"b{character}c".encode()) is None
+
+
+def test_a_vocabulary_that_knows_the_digit_does_without_it():
+    texts = ["a\u58d0b", "\u58d0", "c"]  # Its last two bytes are the digit's.
+    merges = [[BYTE_LETTERS[byte] for byte in digit_border.DIGIT[1:]]]
+    vocab = {token: at for at, token in enumerate([*BYTE_LETTERS.values(), "".join(merges[0]), MARK])}
+    tokenizer = describe(byte_level_bpe(vocab, merges, [MARK]), TokenizerSettings(), "in the way")
+    packed = lane_of(tokenizer).pack(Texts.of([text.encode() for text in texts]))
+    assert np.array_equal(packed.tokens, by_reference(tokenizer, texts))
 
 
 def test_a_token_that_no_merge_reaches_is_not_used():

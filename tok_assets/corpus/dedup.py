@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import numpy.typing as npt
 
 from tok_assets.corpus import packs
 from tok_assets.corpus.model import Corpus
@@ -39,5 +40,11 @@ def repeated_share(corpus: Corpus) -> float:
         hashes = part.index(corpus.folder)["hash"]
         hashes = hashes[hashes <= limit]
         n_sampled += len(hashes)
-        sample.append(np.unique(hashes))
-    return 1 - len(np.unique(np.concatenate(sample))) / n_sampled if n_sampled else 0.0
+        sample.append(_distinct(hashes))
+    return 1 - len(_distinct(np.concatenate(sample))) / n_sampled if n_sampled else 0.0
+
+
+def _distinct(hashes: npt.NDArray[np.uint64]) -> npt.NDArray[np.uint64]:
+    """`np.unique` takes several times as long, and imports numpy.ma."""
+    ordered = np.sort(hashes)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])

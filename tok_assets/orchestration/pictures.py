@@ -41,7 +41,7 @@ def rank_frequency(falling_counts: Int64s, cutoffs: list[int]) -> str:
     def y_of(count: float) -> float:
         return _BOTTOM - (_BOTTOM - _TOP) * math.log(count, most)
 
-    ranks = np.unique(np.geomspace(1, np.count_nonzero(falling_counts), 80).astype(int))
+    ranks = sorted({*map(int, np.geomspace(1, np.count_nonzero(falling_counts), 80))})
     points = " ".join(f"{x_of(rank):.0f},{y_of(falling_counts[rank - 1]):.0f}" for rank in ranks)
     shapes = [f'<polyline points="{points}" fill="none" stroke="{_INK}" stroke-width="2"/>']
     shapes += [_text(x_of(10**power), _BOTTOM + 16, f"{10**power:,}") for power in range(len(str(n_ids)))]

@@ -13,6 +13,7 @@ import psutil
 from tok_assets.arrays.layout import Ids, id_dtype
 from tok_assets.documents import BORDER, Packed, Texts
 from tok_assets.memory import return_freed_memory
+from tok_assets.tokenizer import digit_border
 from tok_assets.tokenizer.model import Facts
 from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, Spec, merge_results, model_type, special_token, steps_of
 
@@ -59,11 +60,14 @@ def _ordinary_tokens(spec: Spec) -> dict[str, int]:
 class FastLane:
     def __init__(self, spec: Spec, facts: Facts) -> None:
         # With the border as its only added token, one call packs a whole part and nothing else is special.
-        self._border = facts.vocab_size
+        self._vocab_size = facts.vocab_size  # From here on, an id is a border's.
         self._opening = facts.opening
-        self._dtype = id_dtype(self._border + 1)
+        border = facts.vocab_size + digit_border.N_IDS
+        self._dtype = id_dtype(border + 1)
         model = spec["model"] | {"type": "BPE", "vocab": _ordinary_tokens(spec), "dropout": None}
-        added = [special_token(BORDER.decode(), self._border)]
+        with_digit = digit_border.with_digit_token(model, facts.vocab_size) if len(facts.opening) == 1 else None
+        self._has_digit, model = with_digit is not None, with_digit or model
+        added = [special_token(BORDER.decode(), border)]
         self._json = msgspec.json.encode(spec | {"model": model, "added_tokens": added, "pre_tokenizer": BYTE_LEVEL})
         self._disputed = _disputed_prefixes()
         self._process = psutil.Process()
@@ -76,11 +80,13 @@ class FastLane:
         ends = np.cumsum(texts.sizes + n_opening * len(BORDER))
         if len(data) != ends[-1]:  # A text holds the border itself, here or below.
             return None
+        if self._is_disputed(data):
+            return None
+        if self._has_digit and len(data) < digit_border.SHORT_BYTES * len(ends):
+            data = digit_border.with_digits(data, ends - texts.sizes - len(BORDER))
         cuts = ends[np.searchsorted(ends, np.arange(CALL_BYTES, len(data), CALL_BYTES))]
         tokens = self._encode(data, sorted({*cuts.tolist()}))
-        if tokens is None:
-            return None
-        borders = np.flatnonzero(tokens == self._border).reshape(-1, n_opening)
+        borders = np.flatnonzero(tokens >= self._vocab_size).reshape(-1, n_opening)
         if len(borders) != len(texts.sizes):
             return None
         for places, token_id in zip(borders.T, self._opening, strict=True):
@@ -88,7 +94,7 @@ class FastLane:
         return Packed(tokens, np.ascontiguousarray(borders[:, 0], np.int64))
 
     def encode(self, text: bytes) -> Ids | None:
-        return None if BORDER[0] in text and BORDER in text else self._encode(text, [])
+        return None if (BORDER[0] in text and BORDER in text) or self._is_disputed(text) else self._encode(text, [])
 
     def _start(self) -> None:
         import gigatoken
@@ -97,9 +103,7 @@ class FastLane:
         self._memory_limit = self._process.memory_info().rss + MAX_CACHE_BYTES
         self._unmeasured_bytes = 0
 
-    def _encode(self, data: bytes, cuts: list[int]) -> Ids | None:
-        if self._is_disputed(data):
-            return None
+    def _encode(self, data: bytes, cuts: list[int]) -> Ids:
         self._unmeasured_bytes += len(data)
         if self._unmeasured_bytes > 1 << 20:
             self._unmeasured_bytes = 0
@@ -128,7 +132,7 @@ class FastLane:
 def _disputed_prefixes() -> dict[int, np.ndarray]:
     """For each first UTF-8 byte, a table by the next two. A four-byte code point takes 63 neighbours along."""
     tables: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((256, 256), np.bool_))
-    for span in DISPUTED.split():
+    for span in (*DISPUTED.split(), digit_border.NEIGHBOURS):
         ends = [int(end, 16) for end in span.split("-")]
         for code_point in range(ends[0], ends[-1] + 1):
             lead, second, third = chr(code_point).encode()[:3]
