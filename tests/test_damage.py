@@ -93,6 +93,20 @@ def test_one_command_repairs_a_damaged_corpus_under_damaged_tokens(project):
     assert project.documents("a") == TEXTS and check(project) == 60
 
 
+def test_packs_that_a_power_cut_emptied_are_all_found_by_one_run(project, shrink):
+    shrink()
+    project.write({"a.jsonl": jsonl(*TEXTS)}).build()
+    packs = list(project.out.glob("corpus/a/*.pack"))
+    assert len(packs) > 5
+    for pack in packs:
+        pack.write_bytes(b"")
+    (project.out / "tokens/a.h5").unlink()
+    with pytest.raises(Damaged):
+        project.build()
+    project.build()
+    assert project.documents("a") == TEXTS
+
+
 def test_verify_tells_a_changed_source_from_damage(built):
     built.write({"a.jsonl": jsonl(*TEXTS[:7], "other", *TEXTS[8:])})
     with pytest.raises(UserError, match=r"out of date, from document 7 \(a.jsonl:8\) on"):

@@ -19,7 +19,7 @@ from tok_assets.corpus.problems import Problem
 from tok_assets.errors import UserError
 from tok_assets.pool import Pool
 
-STAT_BATCH = 2048  # Files for one task, which takes about 7 ms.
+STAT_BATCH = 2048  # Files for one task.
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
@@ -127,10 +127,8 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
         try:
             with os.scandir(real) as entries:
                 for entry in entries:
-                    inner, is_folder = (
-                        folder + entry.name,
-                        os.path.isdir(entry) if entry.is_symlink() else entry.is_dir(),
-                    )
+                    inner = folder + entry.name
+                    is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # A link may loop.
                     if glob and not _may_match(inner, glob, levels, is_folder=is_folder):
                         continue
                     if is_folder and not names.clutter_reason(entry.name):

@@ -126,6 +126,9 @@ def check_text(folder: Path, span: Span) -> None:
 
 def discard(folder: Path, span: Span) -> Damaged:
     (folder / span.pack).unlink(missing_ok=True)
+    for path in folder.glob("*.pack"):  # A power cut empties many at once, and each would cost a run of its own.
+        if not read_summary(path):
+            path.unlink(missing_ok=True)
     return Damaged(f"{folder} was damaged. The damaged part is discarded; run again to read it from its source.")
 
 
