@@ -172,10 +172,10 @@ class Store:
         else:
             self.report_path(corpus.name).unlink(missing_ok=True)
         _write_record(corpus.folder / "manifest", corpus.manifest)
-        used = {os.path.splitext(pack.name)[0] for pack in corpus.packs()}
-        for stem, suffix in map(os.path.splitext, os.listdir(corpus.folder)):
-            if suffix in _PACK_SUFFIXES and stem not in used:
-                (corpus.folder / f"{stem}{suffix}").unlink()
+        used = {Path(pack.name).stem for pack in corpus.packs()}
+        for path in corpus.folder.iterdir():
+            if path.suffix in _PACK_SUFFIXES and path.stem not in used:
+                path.unlink()
 
     # The tokenizer
 

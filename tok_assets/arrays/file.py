@@ -6,7 +6,7 @@ So any number of workers can fill one file, and a full disk is an ordinary `OSEr
 import io
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,7 +59,8 @@ class ArrayFile:
 
     def published_at(self, path: Path) -> "ArrayFile":
         """For the writer, once the file has its name. Opening it then needs no reading."""
-        _headers[path] = _version_of(path), (moved := ArrayFile(path, self.attributes, self.places))
+        moved = replace(self, path=path)
+        _headers[path] = _version_of(path), moved
         return moved
 
     @property

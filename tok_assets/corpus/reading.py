@@ -137,9 +137,8 @@ def _take_whole(path: str, data: bytes, reading: Reading) -> bool:
 def _whole_marker(extension: str, settings: ReadSettings) -> bytes | None:
     """The marker that would divide such a file, or None if none is taken whole."""
     is_text = names.is_text_extension(extension) and settings.format in (None, "text") and is_utf8(settings.encoding)
-    return (
-        text.marker_for(extension, settings) if is_text and settings.split == "file" and not settings.include else None
-    )
+    is_whole = is_text and settings.split == "file" and not settings.include
+    return text.marker_for(extension, settings) if is_whole else None
 
 
 def _read_format(kind: Kind, name: str, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch | Piece]:

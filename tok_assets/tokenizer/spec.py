@@ -39,7 +39,7 @@ def compile_json(json: bytes) -> tokenizers.CompiledTokenizer:
 @functools.lru_cache(maxsize=1)
 def _compile(json: bytes) -> tokenizers.CompiledTokenizer:
     parsed = tokenizers.Tokenizer.from_str(json.decode())
-    return_freed_memory()  # For XLM-R, parsing leaves 80 MB, and compiling is the peak.
+    return_freed_memory()  # For XLM-R, parsing leaves 40 MB, and compiling is the peak.
     return parsed.compile()
 
 

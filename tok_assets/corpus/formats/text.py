@@ -89,7 +89,7 @@ class _LongDocument:
 
 def is_one_document(data: bytes, marker: bytes) -> bool:
     """Whether `read`, splitting by file, would give these bytes as they stand."""
-    return 13 not in data and not _has(data, marker) and (data.isascii() or first_bad_byte(data) is None)
+    return b"\r" not in data and not _has(data, marker) and first_bad_byte(data) is None
 
 
 def _has(data: bytes, marker: bytes) -> bool:
