@@ -60,12 +60,11 @@ def _ordinary_tokens(spec: Spec) -> dict[str, int]:
 class FastLane:
     def __init__(self, spec: Spec, facts: Facts) -> None:
         # With the border as its only added token, one call packs a whole part and nothing else is special.
-        self._vocab_size = facts.vocab_size  # From here on, an id is a border's.
-        self._opening = facts.opening
+        self._facts = facts  # From its `vocab_size` on, an id is a border's.
         border = facts.vocab_size + digit_border.N_IDS
         self._dtype = id_dtype(border + 1)
         model = spec["model"] | {"type": "BPE", "vocab": _ordinary_tokens(spec), "dropout": None}
-        with_digit = digit_border.with_digit_token(model, facts.vocab_size) if len(facts.opening) == 1 else None
+        with_digit = digit_border.with_digit_token(model, facts.vocab_size)
         self._has_digit, model = with_digit is not None, with_digit or model
         added = [special_token(BORDER.decode(), border)]
         self._json = msgspec.json.encode(spec | {"model": model, "added_tokens": added, "pre_tokenizer": BYTE_LEVEL})
@@ -75,23 +74,20 @@ class FastLane:
 
     def pack(self, texts: Texts) -> Packed | None:
         """None if these texts need the reference."""
-        n_opening = len(self._opening)
-        data = texts.data if n_opening == 1 else texts.data.replace(BORDER, BORDER * n_opening)
-        ends = np.cumsum(texts.sizes + n_opening * len(BORDER))
-        if len(data) != ends[-1]:  # A text holds the border itself, here or below.
-            return None
+        data, ends = texts.data, np.cumsum(texts.sizes + len(BORDER))
         if self._is_disputed(data):
             return None
         if self._has_digit and len(data) < digit_border.SHORT_BYTES * len(ends):
             data = digit_border.with_digits(data, ends - texts.sizes - len(BORDER))
         cuts = ends[np.searchsorted(ends, np.arange(CALL_BYTES, len(data), CALL_BYTES))]
         tokens = self._encode(data, sorted({*cuts.tolist()}))
-        borders = np.flatnonzero(tokens >= self._vocab_size).reshape(-1, n_opening)
-        if len(borders) != len(texts.sizes):
+        docs = np.flatnonzero(tokens >= self._facts.vocab_size)
+        if len(docs) != len(texts.sizes):  # A text holds the border itself.
             return None
-        for places, token_id in zip(borders.T, self._opening, strict=True):
-            tokens[places] = token_id
-        return Packed(tokens, np.ascontiguousarray(borders[:, 0], np.int64))
+        tokens[docs] = self._facts.separator
+        if self._facts.bos < 0:
+            return Packed(tokens, docs)
+        return Packed(np.insert(tokens, docs + 1, self._facts.bos), docs + np.arange(len(docs)))
 
     def encode(self, text: bytes) -> Ids | None:
         return None if (BORDER[0] in text and BORDER in text) or self._is_disputed(text) else self._encode(text, [])
