@@ -3,6 +3,7 @@
 import gzip
 import json
 import lzma
+import random
 
 import pyarrow as pa
 import pytest
@@ -148,3 +149,9 @@ def test_dedup_keeps_the_first_across_files_slices_and_parts(project, shrink):
     texts = [f"Text {n * n % 101}" for n in range(600)]
     project.configure(dedup=True).write(in_corpus({"a.jsonl": jsonl(*texts[:9]), "b.jsonl": jsonl(*texts[9:])})).build()
     assert project.documents("c") == list(dict.fromkeys(texts))
+
+
+@pytest.mark.parametrize("size", [1, 1 << 15, (1 << 18) - 1, 3 << 20])
+def test_a_zip_member_is_whole_however_well_it_packs(size):
+    texts = ["a" * size, random.Random(size).randbytes(size).hex()[:size]]
+    assert read("a.zip", zipped({f"{number}.txt": text for number, text in enumerate(texts)})) == texts

@@ -6,15 +6,17 @@ import lzma
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple, Self
+
+from isal import isal_zlib
 
 from tok_assets.corpus.problems import Reading
 from tok_assets.corpus.streams import HEAD_BYTES, MAX_DOCUMENT_BYTES, SMALL_BYTES, Content, Forward, too_large
 
+_CODEC_ERRORS: tuple[Any, ...] = (isal_zlib.error, lzma.LZMAError, EOFError)
 # zipfile raises RuntimeError for a password, and NotImplementedError, its subclass, for an unknown codec.
-ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeDecodeError)
+ERRORS = (tarfile.TarError, zipfile.BadZipFile, *_CODEC_ERRORS, RuntimeError, UnicodeDecodeError)
 
 
 class Member(NamedTuple):
@@ -80,6 +82,8 @@ def zip_members(stream: IO[bytes], start: int = 0, stop: int | None = None) -> I
                 yield _member(info.filename, 0, None)
             elif not info.is_dir():
                 with archive.open(info) as member:
+                    if info.compress_type == zipfile.ZIP_DEFLATED:  # Twice as fast as zlib. zipfile checks the result.
+                        member._decompressor = isal_zlib.decompressobj(-15)  # type: ignore[attr-defined]
                     yield _member(info.filename, info.file_size, member)
 
 
