@@ -3,7 +3,6 @@
 So any number of workers can fill one file, and a full disk is an ordinary `OSError`.
 """
 
-import io
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ import h5py
 import numpy as np
 import numpy.typing as npt
 
+from tok_assets.arrays.header import lay_out
 from tok_assets.arrays.layout import FORMAT_VERSION, Place, open_file, place_of
 from tok_assets.errors import Damaged
 from tok_assets.files import descriptor, write_at
@@ -107,18 +107,9 @@ def read_array(fd: int, offset: int, length: int, dtype: npt.DTypeLike) -> Array
 
 def write_file(path: Path, datasets: Mapping[str, Array | Reserved], attributes: Mapping[str, object]) -> ArrayFile:
     """Write the header and the given arrays, and leave reserved datasets as they are."""
-    header, places = _Recording(), {}
-    early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    early.set_obj_track_times(False)  # So that equal arrays give equal files.
     attributes = {"format_version": FORMAT_VERSION, **attributes}
-    with h5py.File(header, "w", alignment_threshold=1, alignment_interval=4096) as file:
-        file.attrs.update(attributes)
-        for name, data in datasets.items():
-            length = data.length if isinstance(data, Reserved) else len(data)
-            kind, shape = h5py.h5t.py_create(data.dtype), h5py.h5s.create_simple((length,))
-            places[name] = place_of(h5py.h5d.create(file.id, name.encode(), kind, shape, early))
+    shapes = {name: data if isinstance(data, Reserved) else (len(data), data.dtype) for name, data in datasets.items()}
+    header, places = lay_out(shapes, attributes)
     with descriptor(path, os.O_WRONLY | os.O_CREAT) as fd:
         for offset, record in header.writes:
             write_at(fd, record, offset)
@@ -137,26 +128,3 @@ def resize(file: ArrayFile, name: str, length: int) -> ArrayFile:
     resized = write_file(file.path, datasets, file.attributes)
     assert all(place.offset == file.places[each].offset for each, place in resized.places.items() if place.length)
     return resized
-
-
-class _Recording(io.RawIOBase):
-    """Takes down HDF5's own writes. With the data left out, they are a few kilobytes."""
-
-    def __init__(self) -> None:
-        self.writes: list[tuple[int, bytes]] = []
-        self.size = 0
-        self._position = 0
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self.size)[whence]
-        return self._position
-
-    def write(self, data: Any) -> int:
-        self.writes.append((self._position, bytes(data)))
-        self._position += len(data)
-        self.size = max(self.size, self._position)
-        return len(data)
-
-    def truncate(self, size: int | None = None) -> int:
-        self.size = size or 0
-        return self.size

@@ -1,0 +1,24 @@
+"""HDF5's low-level calls give the file that h5py's own would."""
+
+import h5py
+import numpy as np
+
+from tok_assets.arrays.file import Reserved, write_file
+
+
+def test_plain_h5py_finds_each_attribute_and_dataset(tmp_path):
+    attributes = {"family": "año 二", "empty": "", "bos": -1, "large": 1 << 40, "numpy": np.uint16(7)}
+    datasets = {"bytes": np.arange(5, dtype="u1"), "none": np.zeros(0, "<i8"), "later": Reserved(3, "<u4")}
+    written = write_file(tmp_path / "a.h5", datasets, attributes)
+    with h5py.File(written.path) as file:
+        assert dict(file.attrs) == attributes | {"format_version": 1}
+        assert {name: data[:].tolist() for name, data in file.items()} == {
+            "bytes": [0, 1, 2, 3, 4],
+            "none": [],
+            "later": [0, 0, 0],
+        }
+        assert written.places == {
+            name: (data.id.get_offset() or 0, len(data), data.dtype) for name, data in file.items()
+        }
+        assert file.id.get_create_plist().get_version()[0] == 0  # The superblock that every release reads.
+    assert all(place.offset % 4096 == 0 for place in written.places.values())
