@@ -126,7 +126,7 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
         folder, inner_folders = path and f"{path}/", []
         try:
             with os.scandir(real) as entries:
-                for entry in entries:
+                for entry in sorted(entries, key=attrgetter("name")):  # Later passes then go through memory in order.
                     inner = folder + entry.name
                     is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # A link may loop.
                     if glob and not _may_match(inner, glob, levels, is_folder=is_folder):
