@@ -13,7 +13,7 @@ import tok_assets
 
 PYTHON, COMMAND = sys.executable, BIN / "tok-assets"
 WITHOUT_DAGSTER = PYTHON, HERE / "without_dagster.py"
-MORE_ROUNDS, SHORT_RACE_SECONDS = 4, 45  # A shared host disturbs short races most, so they go on, two rounds at a time.
+MORE_ROUNDS, SHORT_RACE_SECONDS = 8, 45  # A shared host disturbs short races most, so they go on, two rounds at a time.
 TOKENIZERS = {
     "GPT-2": "openai-community/gpt2",
     "RoBERTa": "FacebookAI/roberta-base",

@@ -1,5 +1,6 @@
 """The whole graph against the peers, and what can be done with that build."""
 
+import functools
 import json
 import shutil
 from collections.abc import Mapping
@@ -25,9 +26,7 @@ def headline(bench: Bench) -> None:
     corpora = {name: bench.inputs.get(name) for name in HEADLINE}
     shutil.copytree(corpora["prose"], editable := bench.home / "prose", dirs_exist_ok=True)
     corpora["prose"] = editable
-    bench.configure(corpora)
-    plain = bench.cold([*corpora.values()], PYTHON, "-c", WITHOUT_FAST_LANE, "build", settle=True)
-    ours, script = _race(bench, corpora)
+    script, plain, ours = _race(bench, corpora, (PYTHON, "-c", WITHOUT_FAST_LANE), (COMMAND,))
     _require_equal_ids(bench, corpora)
     small = corpora["multilingual"]
     peer = measure(bench.peer_python, HERE / "peer_datatrove.py", bench.tokenizer(), bench.peer_out / "ds", small)
@@ -54,13 +53,13 @@ def headline(bench: Bench) -> None:
 
 def other_text(bench: Bench) -> None:
     folder = bench.inputs.get("other")
-    ours, script = _race(bench, {"other": folder})
+    script, ours = _race(bench, {"other": folder}, (COMMAND,))
     row = [round(_size(folder) / 1e6), ours.seconds, script.seconds, script.seconds / ours.seconds]
     table("Other text", ["MB", "`tok-assets build`", "gigatoken script", "Our rate over it"], [row])
 
 
-def _race(bench: Bench, corpora: Mapping[str, Path]) -> tuple[Figures, Figures]:
-    """The last outputs of both stay."""
+def _race(bench: Bench, corpora: Mapping[str, Path], *commands: tuple[object, ...]) -> list[Figures]:
+    """The script against a build by each command. The outputs of the script and of the last command stay."""
     bench.configure(corpora)
     sources = list(corpora.values())
 
@@ -69,8 +68,8 @@ def _race(bench: Bench, corpora: Mapping[str, Path]) -> tuple[Figures, Figures]:
         return measure(PYTHON, HERE / "peer_gigatoken.py", bench.tokenizer(), bench.peer_out, *sources)
 
     start_cold([bench.out], [])
-    script, ours = bench.race("Script/ours", run_script, lambda: bench.cold(sources, COMMAND, "build", settle=True))
-    return ours, script
+    builds = (functools.partial(bench.cold, sources, *command, "build", settle=True) for command in commands)
+    return bench.race("Script/ours", run_script, *builds)
 
 
 def _after_build(bench: Bench, prose: Path, script: Figures) -> None:

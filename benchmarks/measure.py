@@ -2,7 +2,6 @@
 
 import os
 import select
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -50,7 +49,7 @@ def measure(*command: object, cwd: Path | None = None) -> Figures:
 def start_cold(outputs: list[Path], inputs: list[Path], *, settle: bool = False) -> None:
     """No outputs, nothing waiting to be written, and the inputs in the page cache."""
     for folder in outputs:
-        shutil.rmtree(folder, ignore_errors=True)
+        _set_aside(folder)
     os.sync()
     time.sleep(SETTLE_SECONDS * settle)
     buffer = bytearray(1 << 20)
@@ -60,6 +59,15 @@ def start_cold(outputs: list[Path], inputs: list[Path], *, settle: bool = False)
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:
                     while file.readinto(buffer):
                         pass
+
+
+def _set_aside(folder: Path) -> None:
+    """Its files are emptied. For a minute after deleting many, ext4 searches long for each new file's inode."""
+    if folder.exists():
+        for path in folder.rglob("*"):
+            if path.is_file():
+                os.truncate(path, 0)
+        folder.rename(tempfile.mkdtemp(".emptied", dir=folder.parent))
 
 
 def table(title: str, header: list[str], rows: list[list[object]]) -> None:

@@ -7,14 +7,15 @@ import os
 import sys
 import time
 
-from tok_assets import pipeline, stages
 from tok_assets.cli import prepare_process
-from tok_assets.config import load_settings
-from tok_assets.run import Run
 
 
 def main(last_asset: str = "") -> None:
-    prepare_process()
+    prepare_process()  # Before the imports, as in the command.
+    from tok_assets import pipeline, stages
+    from tok_assets.config import load_settings
+    from tok_assets.run import Run
+
     with Run(load_settings()) as run:
         run.pool.fork_workers()
         started = time.process_time()
