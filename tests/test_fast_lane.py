@@ -15,7 +15,7 @@ from tok_assets.documents import Texts
 from tok_assets.tokenizer import digit_border, fast_lane
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.fast_lane import FastLane, is_allowed
-from tok_assets.tokenizer.spec import BYTE_LETTERS, byte_level_bpe, parse_spec, special_token
+from tok_assets.tokenizer.spec import BYTE_LETTERS, byte_level_bpe, parse_spec, special_token, template
 
 
 def lane_of(tokenizer):
@@ -65,12 +65,17 @@ def test_packed_ids_equal_the_references(trained, documents):
     assert packed.docs.tolist() == np.flatnonzero(packed.tokens == tokenizer.separator).tolist()
 
 
-def test_short_documents_of_any_ends_have_equal_ids():
+@pytest.mark.parametrize("has_start_token", [False, True])
+def test_short_documents_of_any_ends_have_equal_ids(has_start_token):
     # Every pair of bytes has a merge, so the ids show where each word ends.
     letters = [BYTE_LETTERS[byte] for byte in (*range(128), *"é٤\N{NO-BREAK SPACE}\uffff".encode(), 0xEA, 0x90)]
     merges = sorted({(left, right) for left in letters for right in letters})
-    vocab = {token: at for at, token in enumerate([*BYTE_LETTERS.values(), *map("".join, merges), MARK])}
-    tokenizer = describe(byte_level_bpe(vocab, merges, [MARK]), TokenizerSettings(), "pairs")
+    vocab = {token: at for at, token in enumerate([*BYTE_LETTERS.values(), *map("".join, merges), MARK, "<s>"])}
+    spec, start = byte_level_bpe(vocab, merges, [MARK, "<s>"]), vocab["<s>"]
+    if has_start_token:
+        spec["post_processor"] = template([start, "A"], [start, "A", start, "B"], {start: "<s>"})
+    tokenizer = describe(spec, TokenizerSettings(), "pairs")
+    assert len(tokenizer.facts.opening) == 1 + has_start_token
     ends = [*map(chr, range(128)), "é", "٤", "\N{NO-BREAK SPACE}", "  ", " '", "a'", "'s", "ll", ""]
     texts = [f"{first}{middle}{last}" for first in ends for last in ends for middle in ("", "x")]
     random.Random(0).shuffle(texts)

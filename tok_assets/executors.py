@@ -1,5 +1,6 @@
 """Starting workers on this machine, as processes or as threads. Each is ended by the `ExitStack` that it is given."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -35,6 +36,7 @@ def fork_processes(n_processes: int, cleanup: ExitStack) -> Executor | None:
 
     loky.set_loky_pickler("pickle")  # Its default, cloudpickle, calls back into Python for each object.
     executor = _loky_executor(n_processes, cleanup, context=multiprocessing.get_context("fork"))
+    gc.freeze()  # A worker's collector would write to every page that it shares with this process.
     executor.submit(int)  # The processes start with the first task.
     return executor
 

@@ -15,7 +15,7 @@ WRITE_BYTES = 1 << 18
 
 def publish(temporary: Path, target: Path) -> None:
     """Make a finished file appear at `target`, whole, even if the power fails next."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(target.parent)
     sync(temporary)
     temporary.replace(target)
     sync(target.parent)
@@ -27,13 +27,23 @@ def atomic(target: Path) -> Iterator[Path]:
 
     The name is fixed, so what a killed process leaves is replaced by the next attempt.
     """
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(target.parent)
     temporary = target.with_name(f".{target.name}.partial")
     try:
         yield temporary
         publish(temporary, target)
-    finally:
+    except BaseException:
         temporary.unlink(missing_ok=True)
+        raise
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():  # `mkdir` would wait for whoever is writing to the folder above.
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def random_name() -> str:
+    return os.urandom(8).hex()
 
 
 @contextmanager
@@ -43,6 +53,14 @@ def descriptor(path: str | Path, flags: int = os.O_RDONLY) -> Iterator[int]:
         yield fd
     finally:
         os.close(fd)
+
+
+def read_at(fd: int, offset: int, n_bytes: int) -> bytes:
+    """Shorter only if the file ends early."""
+    data = os.pread(fd, n_bytes, offset)
+    while len(data) < n_bytes and (more := os.pread(fd, n_bytes - len(data), offset + len(data))):
+        data += more
+    return data
 
 
 def write_at(fd: int, data: Any, offset: int) -> None:

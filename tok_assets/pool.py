@@ -77,10 +77,13 @@ class Pool:
         return self._map(lambda: (in_threads and self._threads) or self._executor, function, items, is_trivial)
 
     def map_lightly(
-        self, function: Callable[[Item], Result], items: Iterable[Item], is_trivial: Callable[[Item], bool]
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        is_trivial: Callable[[Item], bool] | None = None,
     ) -> Iterator[Result]:
-        """For work that is no reason to start or reach workers: it goes only to those that were forked."""
-        return self._map(lambda: self._forked, function, items, is_trivial)
+        """For work that needs no tokenizer, so that forked workers are worth using for however little of it."""
+        return self._map(lambda: self._forked or self._executor, function, items, is_trivial)
 
     def _map(
         self,

@@ -10,7 +10,6 @@ dagster/        the Dagster home, unless DAGSTER_HOME names another
 import fcntl
 import itertools
 import os
-import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +24,7 @@ from tok_assets.arrays.file import ArrayFile, Plan, Written
 from tok_assets.corpus.model import Corpus, Manifest
 from tok_assets.corpus.problems import Problem
 from tok_assets.errors import Damaged
-from tok_assets.files import atomic, descriptor, publish
+from tok_assets.files import atomic, descriptor, make_folder, publish, random_name
 from tok_assets.tokenizer.model import Facts, Tokenizer
 
 Record = TypeVar("Record")
@@ -125,8 +124,8 @@ class Store:
     def write_arrays(self, plan: Plan, before_replacing: Callable[[ArrayFile], None]) -> Written:
         own_folder, target = self.work_folder(plan.asset, plan.name), self.path(plan.asset, plan.name)
         folder = own_folder if plan.is_resumable else self._scratch
-        folder.mkdir(parents=True, exist_ok=True)
-        temporary = folder / f"{plan.asset}-{secrets.token_hex(8)}.h5"
+        make_folder(folder)
+        temporary = folder / f"{plan.asset}-{random_name()}.h5"
         try:
             written = plan.write(temporary)
             before_replacing(written.file)

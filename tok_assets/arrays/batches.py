@@ -4,7 +4,6 @@ A batch's place is known only once all before it are encoded. Mostly they are by
 worker writes it there, with any parts that an earlier file has. Otherwise a second task does.
 """
 
-import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,8 @@ from typing import NamedTuple
 from tok_assets.arrays.file import ArrayFile
 from tok_assets.arrays.relay import Relay
 from tok_assets.arrays.sections import Section, encode_section, release_text
-from tok_assets.arrays.stretches import Arrays, DamagedFile, Stretch
+from tok_assets.arrays.stretches import Arrays, DamagedFile, Stretch, write_in_turn
+from tok_assets.files import random_name
 from tok_assets.pool import batched
 from tok_assets.tokenizer.encoder import Encoder
 from tok_assets.tokenizer.engine import Engine
@@ -69,7 +69,7 @@ def with_places(batches: Iterable[Batch], relay: Relay) -> Iterator[Batch]:
 
 def encode_batch(job: Job, batch: Batch) -> Batch:
     """Runs on a worker. The ids go to their place if that is known by then, and otherwise to a work file."""
-    work_file = job.output.path.with_name(f"{secrets.token_hex(8)}.ids")
+    work_file = job.output.path.with_name(f"{random_name()}.ids")
     encoded: dict[Stretch, Arrays] = {}
     sections, n_bytes = [], 0
     for section in batch.sections:
@@ -101,15 +101,16 @@ def place_batch(job: Job, batch: Batch) -> Batch:
 
 
 def _place(job: Job, batch: Batch, in_memory: dict[Stretch, Arrays]) -> Batch:
+    write_in_turn(job.output, _contents(job, batch, in_memory), batch.first_token, batch.first_doc)
+    return batch._replace(is_placed=True)
+
+
+def _contents(job: Job, batch: Batch, in_memory: dict[Stretch, Arrays]) -> Iterator[tuple[Stretch, Arrays]]:
     """A stored stretch that fails its checksum is encoded again."""
-    first_token, first_doc = batch.first_token, batch.first_doc
     for section, stretch in zip(batch.sections, batch.stretches, strict=True):
         arrays = in_memory.get(stretch) or stretch.read(job.output.places["tokens"].dtype)
         if arrays is None:
             arrays = encode_section(section._replace(checks_text=True), job.corpus_folder, job.encoder)
             if not stretch.describes(arrays):
                 raise DamagedFile(stretch.path)
-        stretch.moved_to(job.output, first_token, first_doc).write(arrays)
-        first_token += stretch.n_tokens
-        first_doc += stretch.n_docs
-    return batch._replace(is_placed=True)
+        yield stretch, arrays

@@ -4,7 +4,6 @@ The file lists each batch as it lands, so the next run reuses an unfinished file
 """
 
 import functools
-import secrets
 from contextlib import closing, suppress
 from dataclasses import replace
 from operator import attrgetter
@@ -17,11 +16,11 @@ from tok_assets.arrays.batches import Job, batches_of, encode_batch, place_batch
 from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, Written, resize, write_file
 from tok_assets.arrays.layout import id_dtype
 from tok_assets.arrays.sections import Section, encode_section, load_input, sections_of
-from tok_assets.arrays.stretches import ROW, Stretch, list_stretches, stretches_of
+from tok_assets.arrays.stretches import ROW, Stretch, list_stretches, stretches_of, write_in_turn
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.packs import WRITE_BEHIND_BYTES
 from tok_assets.errors import UserError
-from tok_assets.files import syncing
+from tok_assets.files import random_name, syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
@@ -100,13 +99,10 @@ def write_alone(
         arrays or encode_section(section._replace(checks_text=True), corpus.folder, encoder)
         for section, arrays in zip(sections, stored, strict=True)
     ]
-    own = path.with_name(f"{secrets.token_hex(4)}.h5")  # On a cluster, a task can be running twice.
+    own = path.with_name(f"{random_name()}.h5")  # On a cluster, a task can be running twice.
     output = _lay_out(own, corpus, encoder.json, len(sections), sum(len(each.tokens) for each in contents), attributes)
-    stretches, first_token, first_doc = [], 0, 0
-    for section, arrays in zip(sections, contents, strict=True):
-        stretches.append(stretch := arrays.as_stretch(section.key, own, 0).moved_to(output, first_token, first_doc))
-        stretch.write(arrays)
-        first_token, first_doc = first_token + stretch.n_tokens, first_doc + stretch.n_docs
+    stretches = [arrays.as_stretch(section.key, own, 0) for section, arrays in zip(sections, contents, strict=True)]
+    write_in_turn(output, zip(stretches, contents, strict=True), 0, 0)
     list_stretches(output, 0, stretches)
     return Written(replace(output, path=own.replace(path)), _reused_share(sections))
 

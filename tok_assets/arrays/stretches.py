@@ -5,7 +5,7 @@ stages work on it in parallel, and shows any damage to whoever reads it.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,6 +90,15 @@ def read_in_turn(stretches: list[Stretch], dtype: np.dtype[Any]) -> Iterator[tup
         if (arrays := stretch.read(dtype)) is None:
             raise DamagedFile(stretch.path)
         yield stretch, arrays
+
+
+def write_in_turn(
+    file: ArrayFile, contents: Iterable[tuple[Stretch, Arrays]], first_token: int, first_doc: int
+) -> None:
+    for stretch, arrays in contents:
+        stretch.moved_to(file, first_token, first_doc).write(arrays)
+        first_token += stretch.n_tokens
+        first_doc += stretch.n_docs
 
 
 class DamagedFile(Damaged):

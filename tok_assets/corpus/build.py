@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +24,7 @@ from tok_assets.corpus.sources import Source, unpacked_copy_error
 from tok_assets.corpus.streams import Batch, Piece, Wholes
 from tok_assets.documents import BORDER
 from tok_assets.errors import UserError, printable
-from tok_assets.files import descriptor, load, sync, syncing
+from tok_assets.files import descriptor, load, random_name, sync, syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
@@ -68,7 +67,7 @@ def read_task(task: Task) -> Pack:
     """Runs on a worker. What stops the build is returned, since only the driver knows a slice's line numbers."""
     if finished := packs.read_summary(task.pack):
         return finished.pack
-    temporary = task.pack.with_suffix(f".{secrets.token_hex(4)}.partial")
+    temporary = task.pack.with_suffix(f".{random_name()}.partial")
     try:
         with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, ExitStack() as stack:
             if task.share is None and task.files[0].size > packs.WRITE_BEHIND_BYTES:
@@ -138,7 +137,7 @@ def _read_groups(
     advance = progress.expect("Reading", total_bytes)
     read: dict[str, list[Pack]] = {key: [] for key in groups}
     behind = ThreadPoolExecutor(1)  # Its thread ends with its work, and a lost write shows in the checksums.
-    results = pool.map(read_task, pool.loading((task for *_, task in work), _load_source))
+    results = pool.map_lightly(read_task, pool.loading((task for *_, task in work), _load_source))
     for pack, (key, n_bytes, _) in zip(results, work, strict=True):
         if pack.failure:
             raise stop_at(_moved(pack.failure, sum(before.n_lines for before in read[key])), source)

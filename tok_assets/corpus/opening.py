@@ -9,7 +9,7 @@ from typing import Any
 from tok_assets.corpus.listing import File, SourceChanged, is_remote, local_stamp
 from tok_assets.corpus.problems import BadInput, Problem
 from tok_assets.corpus.streams import HEAD_BYTES
-from tok_assets.files import release_cache
+from tok_assets.files import read_at, release_cache
 
 _RELEASE_BYTES = 4 << 20
 
@@ -18,10 +18,7 @@ def read_small(root: str, file: File) -> bytes:
     """A local file's content, without the cost of a stream."""
     fd = _open(root, file)
     try:
-        data = os.read(fd, file.size)
-        while len(data) < file.size and (more := os.read(fd, file.size)):
-            data += more
-        return data
+        return read_at(fd, 0, file.size)
     finally:
         _close(fd, root, file)
 

@@ -20,6 +20,7 @@ from tok_assets.corpus.listing import Columns
 from tok_assets.corpus.problems import Problem
 from tok_assets.documents import BORDER, Texts
 from tok_assets.errors import Damaged
+from tok_assets.files import descriptor, read_at
 
 PART_BYTES = 2 << 20  # The mean. An edit costs about twice this, and a terabyte's manifest takes 200 MB.
 # More text than this goes to the disk while it is read, so that its pages can be freed for the ids. For less, fresh
@@ -134,9 +135,8 @@ def discard(folder: Path, span: Span) -> Damaged:
 
 def _read(folder: Path, span: Span, offset: int, n_bytes: int, checksum: int | None) -> bytes:
     try:
-        with open(folder / span.pack, "rb", buffering=1 << 12) as file:
-            file.seek(offset)
-            data = file.read(n_bytes)
+        with descriptor(f"{folder}/{span.pack}") as fd:
+            data = read_at(fd, offset, n_bytes)
     except FileNotFoundError:
         raise discard(folder, span) from None
     if len(data) != n_bytes or (checksum is not None and xxhash.xxh3_64_intdigest(data) != checksum):
