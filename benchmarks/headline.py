@@ -69,7 +69,7 @@ def _race(bench: Bench, corpora: Mapping[str, Path], *commands: tuple[object, ..
 
     start_cold([bench.out], [])
     builds = (functools.partial(bench.cold, sources, *command, "build", settle=True) for command in commands)
-    return bench.race("Script/ours", run_script, *builds)
+    return bench.race("The script, then our builds", run_script, *builds)
 
 
 def _after_build(bench: Bench, prose: Path, script: Figures) -> None:

@@ -68,6 +68,9 @@ def parse(format: str, path: str) -> Iterator[list[Any]]:
             ):
                 yield rows["text"].cast(pyarrow.binary()).to_pylist()
         elif format == "zip":
+            from isal import isal_zlib
+
+            zipfile.zlib = isal_zlib
             with zipfile.ZipFile(file) as archive:
                 yield from ([archive.read(info)] for info in archive.infolist())
         elif format == "tar":

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import operator
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -13,7 +14,7 @@ from h5py import h5a, h5d, h5f, h5fd, h5p, h5s, h5t
 
 from tok_assets.arrays.layout import Place
 
-_TEXT, _NUMBER = h5py.string_dtype(), np.dtype("<i8")
+_TEXT = h5py.string_dtype()
 _type_of = functools.cache(h5t.py_create)
 
 
@@ -41,7 +42,7 @@ class Header(io.RawIOBase):
 
 
 def lay_out(
-    datasets: Mapping[str, tuple[int, npt.DTypeLike]], attributes: Mapping[str, object]
+    datasets: Mapping[str, tuple[int, npt.DTypeLike]], attributes: Mapping[str, Any]
 ) -> tuple[Header, dict[str, Place]]:
     """`datasets` has each one's length and type. An attribute is text or a whole number."""
     header, places = Header(), {}
@@ -52,9 +53,9 @@ def lay_out(
     for_file, for_dataset, scalar = _constants()
     with closing(h5f.create(b"%d" % id(header), fcpl=for_file, fapl=access)) as file:
         for name, value in attributes.items():
-            dtype = _TEXT if isinstance(value, str) else _NUMBER
-            with closing(h5a.create(file, name.encode(), _type_of(dtype, True), scalar)) as attribute:
-                attribute.write(np.array(value, dtype), _type_of(dtype))
+            array = np.array(value, _TEXT) if isinstance(value, str) else np.array(operator.index(value), "<i8")
+            with closing(h5a.create(file, name.encode(), _type_of(array.dtype, True), scalar)) as attribute:
+                attribute.write(array, _type_of(array.dtype))
         for name, (length, kind) in datasets.items():
             dtype, shape = np.dtype(kind), h5s.create_simple((length,))
             with closing(h5d.create(file, name.encode(), _type_of(dtype), shape, for_dataset)) as dataset:
