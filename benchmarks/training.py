@@ -92,7 +92,7 @@ def _measure_export(format: str, path: Path, scratch: Path) -> tuple[int, float,
     sampled = format in SAMPLED_FORMATS
     options = ExportOptions(max_tokens=SAMPLE_TOKENS * sampled, marker="<|end of benchmark text|>", lossy_text=True)
     seconds, limits = [], []
-    for _ in range(N_ROUNDS + 4 * (format == "npy")):  # That one is over in a moment.
+    for _ in range(N_ROUNDS + 4 * (not sampled)):  # The others are over in a moment.
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             out, copy = Path(folder, "export"), Path(folder, "copy")
             os.sync()
@@ -105,7 +105,9 @@ def _measure_export(format: str, path: Path, scratch: Path) -> tuple[int, float,
             for file in files:  # Like the export, the copy reads from the page cache.
                 shutil.copyfile(file, os.devnull)
             limits.append(_seconds(_copy, files, copy))
-    return n_bytes, statistics.median(seconds), statistics.median(limits), _peak_bytes()
+    # A copy that gets fresh pages takes five times as long, which would flatter the export.
+    limit = statistics.median(limits) if format in LIMITS else min(limits)
+    return n_bytes, statistics.median(seconds), limit, _peak_bytes()
 
 
 def _copy(files: list[Path], stem: Path) -> None:

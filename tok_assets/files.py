@@ -11,6 +11,7 @@ from typing import Any
 # Linux backs a larger write with larger blocks of memory, which the pages that we release do not add up to.
 # On a virtual machine, whose host has to supply the fresh ones, 2 MiB a call takes over twice the time.
 WRITE_BYTES = 1 << 18
+LOAD_BYTES = 64 << 20  # The most that one `load` takes.
 
 
 def publish(temporary: Path, target: Path) -> None:
@@ -105,7 +106,7 @@ def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:
 def load(path: str | Path, offset: int, n_bytes: int) -> None:
     """Bring a long range into the page cache, without a copy. `prefetch` takes small pages, at twice the cost."""
     with suppress(OSError), descriptor(path) as fd, descriptor(os.devnull, os.O_WRONLY) as nowhere:
-        os.sendfile(nowhere, fd, offset, min(n_bytes, 64 << 20))
+        os.sendfile(nowhere, fd, offset, min(n_bytes, LOAD_BYTES))
 
 
 def prefetch(fd: int, offset: int, n_bytes: int) -> None:

@@ -190,14 +190,17 @@ def test_a_file_outside_the_page_cache_gives_the_same_export(tmp_path, export, m
     assert texts(export("datatrove", TokenFile(path), max_tokens=9000)[0].path) == warm
 
 
-def test_every_span_of_a_cold_file_is_asked_for_ahead(tmp_path, monkeypatch):
+@pytest.mark.parametrize("short_bytes", [0, 100])
+def test_every_span_of_a_cold_file_is_asked_for_ahead(tmp_path, monkeypatch, short_bytes):
     asked = []
+    monkeypatch.setattr(scattered, "SHORT_BYTES", short_bytes)
     monkeypatch.setattr(scattered, "_is_cached", lambda *_: False)
     monkeypatch.setattr(scattered, "prefetch", lambda _, *span: asked.append(span))
     (tmp_path / "a").write_text("0123456789")
     with descriptor(tmp_path / "a") as fd:
         assert scattered.read_scattered([fd] * 3, [7, 5, 1], [2, 0, 3]) == b"78123"
-    assert asked == [(7, 2), (5, 0), (1, 3)]
+        assert asked == [(7, 2), (5, 0), (1, 3)]
+        assert len(scattered.read_scattered([fd] * 2, [9, 0], [4, 2])) == 3  # How a cut file shows.
 
 
 @settings(quick, max_examples=25)

@@ -2,27 +2,36 @@
 
 import os
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
 
-from tok_assets.files import prefetch
+import numpy as np
+
+from tok_assets.files import LOAD_BYTES, load, prefetch
 
 N_PROBES = 16
+SHORT_BYTES = 2 << 10  # For shorter spans, a view of each one's place costs more than a second copy.
 
 
-def warm_cache(fds: Sequence[int]) -> None:
+def warm_cache(paths: Sequence[Path]) -> None:
     """Read the files through once, if memory has room for them. The disk is several times as fast in order."""
-    sizes = [os.fstat(fd).st_size for fd in fds]
+    sizes = [path.stat().st_size for path in paths]
     if sum(sizes) <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2:
-        for fd, size in zip(fds, sizes, strict=True):
-            for place in range(0, size, 1 << 19):
-                os.pread(fd, 1 << 19, place)
+        for path, size in zip(paths, sizes, strict=True):
+            for place in range(0, size, LOAD_BYTES):
+                load(path, place, LOAD_BYTES)
 
 
-def read_scattered(fds: list[int], places: list[int], n_bytes: list[int]) -> bytearray:
+def read_scattered(fds: list[int], places: list[int], n_bytes: list[int]) -> memoryview:
     """A disk serves many requests at once much sooner than one after another, so ask for all that it must fetch."""
     if len(fds) > 1 and not all(map(_is_cached, fds[:N_PROBES], places)):
         for fd, place, size in zip(fds, places, n_bytes, strict=True):
             prefetch(fd, place, size)
-    return bytearray().join(map(os.pread, fds, n_bytes, places))
+    if (total := sum(n_bytes)) < SHORT_BYTES * len(fds):
+        return memoryview(bytearray().join(map(os.pread, fds, n_bytes, places)))
+    data = np.empty(total, np.uint8).data
+    shares = ([data[start:stop]] for start, stop in pairwise(accumulate(n_bytes, initial=0)))
+    return data[: sum(map(os.preadv, fds, shares, places))]
 
 
 def _is_cached(fd: int, place: int) -> bool:

@@ -5,8 +5,9 @@ close together go through the mapping, since a system call for each would cost m
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -19,7 +20,7 @@ from tok_assets.training.reader import Documents, TokenFile
 from tok_assets.training.shuffle import shuffled
 
 BLOCK_DOCS = 1 << 15
-CHUNK_TOKENS = 1 << 18  # Small enough to stay in the processor's cache between the read and the write.
+CHUNK_TOKENS = 1 << 20  # Large enough to hide its way from one thread to the other, and still in the processor's cache.
 FEW_SPANS = 64
 MAPPED_BYTES = 16 << 20
 
@@ -47,17 +48,10 @@ class Block:
 
     def stream(self) -> Iterator[Ids]:
         """`SEP [BOS] doc SEP [BOS] doc ...`, in chunks of bounded size."""
-        file = self.files[0]
-        spans = Ranges(self.starts - file.n_leading, self.stops)
-        for start in range(0, spans.size, CHUNK_TOKENS):
-            stop = min(start + CHUNK_TOKENS, spans.size)
-            rows, starts, stops = spans.pieces(np.array([start]), np.array([stop]))
-            ids = self._read(self.sources[rows], starts, stops)
-            # The tail of a document that a split has cut is preceded by text, not by these.
-            for offset, token_id in enumerate((file.separator, file.bos)[: file.n_leading]):
-                places = spans.offsets[rows] + offset
-                ids[places[(start <= places) & (places < stop)] - start] = token_id
-            yield ids
+        spans = Ranges(self.starts - self.files[0].n_leading, self.stops)
+        with ThreadPoolExecutor(1) as reader:  # The next chunk is read while this one is written.
+            chunks = (reader.submit(self._chunk, spans, start) for start in range(0, spans.size, CHUNK_TOKENS))
+            yield from (chunk.result() for chunk, _ in pairwise(chain(chunks, [Future[Ids]()])))
 
     def heads(self, length: int) -> tuple[Ids, Int64s]:
         """At most `length` own ids of each document, end to end, and how many each has."""
@@ -72,6 +66,16 @@ class Block:
             ids = self._read(part.sources, part.starts, part.stops)
             yield from (ids[start:stop] for start, stop in pairwise(offsets(part.stops - part.starts).tolist()))
 
+    def _chunk(self, spans: Ranges, start: int) -> Ids:
+        file, stop = self.files[0], min(start + CHUNK_TOKENS, spans.size)
+        rows, starts, stops = spans.pieces(np.array([start]), np.array([stop]))
+        ids = self._read(self.sources[rows], starts, stops)
+        # The tail of a document that a split has cut is preceded by text, not by these.
+        for offset, token_id in enumerate((file.separator, file.bos)[: file.n_leading]):
+            places = spans.offsets[rows] + offset
+            ids[places[(start <= places) & (places < stop)] - start] = token_id
+        return ids
+
     def _read(self, sources: Int64s, starts: Int64s, stops: Int64s) -> Ids:
         """Spans end to end. Those that touch in a file are read as one."""
         apart = (starts[1:] != stops[:-1]) | (sources[1:] != sources[:-1])
@@ -82,9 +86,9 @@ class Block:
         nearby = (sources == sources[0]).all() and (stops.max() - starts.min()) * dtype.itemsize <= MAPPED_BYTES
         if nearby and len(starts) > FEW_SPANS:
             file = self.files[sources[0]]
-            data = bytearray().join(map(file.tokens.data.__getitem__, map(slice, starts.tolist(), stops.tolist())))
+            joined = bytearray().join(map(file.tokens.data.__getitem__, map(slice, starts.tolist(), stops.tolist())))
             file.mapped.release_pages()
-            return np.frombuffer(data, dtype)
+            return np.frombuffer(joined, dtype)
 
         fds, bases = np.array([(f.mapped.fileno(), f.mapped.places["tokens"].offset) for f in self.files]).T
         n_bytes, places = (stops - starts) * dtype.itemsize, bases[sources] + starts * dtype.itemsize
