@@ -16,7 +16,7 @@ from measure import HERE
 from paths import bpe, paths
 from scale import dask, scale
 
-SECTIONS = {section.__name__: section for section in (headline, other_text, paths, interfaces, bpe, dask, scale)}
+SECTIONS = {section.__name__: section for section in (paths, headline, other_text, interfaces, bpe, dask, scale)}
 
 
 def main() -> None:
