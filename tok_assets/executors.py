@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from tok_assets.memory import collect_seldom, keep_freed_buffers
@@ -34,6 +34,11 @@ def fork_processes(n_processes: int, cleanup: ExitStack) -> Executor | None:
         return None
     import loky
 
+    with suppress(
+        OSError
+    ):  # Then a thread of ours that wakes does not push a worker off its core and out of its cache.
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     loky.set_loky_pickler("pickle")  # Its default, cloudpickle, calls back into Python for each object.
     executor = _loky_executor(n_processes, cleanup, context=multiprocessing.get_context("fork"))
     gc.freeze()  # A worker's collector would write to every page that it shares with this process.

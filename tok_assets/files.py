@@ -14,16 +14,17 @@ WRITE_BYTES = 1 << 18
 LOAD_BYTES = 64 << 20  # The most that one `load` takes.
 
 
-def publish(temporary: Path, target: Path) -> None:
-    """Make a finished file appear at `target`, whole, even if the power fails next."""
+def publish(temporary: Path, target: Path, *, is_cache: bool = False) -> None:
+    """Make a finished file appear at `target`, whole, even if the power fails next. A cache may then be as it was."""
     make_folder(target.parent)
     sync(temporary)
     temporary.replace(target)
-    sync(target.parent)
+    if not is_cache:
+        sync(target.parent)
 
 
 @contextmanager
-def atomic(target: Path) -> Iterator[Path]:
+def atomic(target: Path, *, is_cache: bool = False) -> Iterator[Path]:
     """Yield a path beside `target` to write to; it becomes `target` on success and is removed on failure.
 
     The name is fixed, so what a killed process leaves is replaced by the next attempt.
@@ -32,7 +33,7 @@ def atomic(target: Path) -> Iterator[Path]:
     temporary = target.with_name(f".{target.name}.partial")
     try:
         yield temporary
-        publish(temporary, target)
+        publish(temporary, target, is_cache=is_cache)
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise

@@ -170,7 +170,7 @@ class Store:
                 file.writelines(itertools.chain([first], lines))
         else:
             self.report_path(corpus.name).unlink(missing_ok=True)
-        _write_record(corpus.folder / "manifest", corpus.manifest)
+        _write_record(corpus.folder / "manifest", corpus.manifest, is_cache=True)
         used = {Path(pack.name).stem for pack in corpus.packs()}
         for path in corpus.folder.iterdir():
             if path.suffix in _PACK_SUFFIXES and path.stem not in used:
@@ -217,14 +217,14 @@ class Store:
         return self.root / "state" / f"export-{format}.record"
 
 
-def _write(path: Path, content: bytes) -> None:
-    with atomic(path) as temporary:
+def _write(path: Path, content: bytes, *, is_cache: bool = False) -> None:
+    with atomic(path, is_cache=is_cache) as temporary:
         temporary.write_bytes(content)
 
 
-def _write_record(path: Path, record: object) -> None:
+def _write_record(path: Path, record: object, *, is_cache: bool = False) -> None:
     content = msgspec.msgpack.encode(record)
-    _write(path, xxhash.xxh3_64_digest(content) + content)
+    _write(path, xxhash.xxh3_64_digest(content) + content, is_cache=is_cache)
 
 
 def _read_record(path: Path, kind: type[Record]) -> Record | None:
