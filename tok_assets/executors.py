@@ -34,9 +34,7 @@ def fork_processes(n_processes: int, cleanup: ExitStack) -> Executor | None:
         return None
     import loky
 
-    with suppress(
-        OSError
-    ):  # Then a thread of ours that wakes does not push a worker off its core and out of its cache.
+    with suppress(OSError):  # So that a thread of ours that wakes does not push a worker off its core.
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     loky.set_loky_pickler("pickle")  # Its default, cloudpickle, calls back into Python for each object.
