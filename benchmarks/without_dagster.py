@@ -24,7 +24,7 @@ def main(last_asset: str = "") -> None:
         else:
             tokenizer = pipeline.begin_build(run)
         if last_asset == "tokens":
-            run.each(lambda name: stages.current_tokens(run, name, tokenizer), run.sources)
+            run.in_bundles(lambda some: stages.current_tokens(run, some, tokenizer), run.sources)
         print(time.process_time() - started, flush=True)
     os._exit(0)  # As the command does.
 

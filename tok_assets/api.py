@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tok_assets.arrays.pack import plan_tokens
+from tok_assets.arrays.plan import write_plans
 from tok_assets.config import ComputeSettings, ReadSettings, TokenizerSettings, TrainSettings, parse_table
 from tok_assets.corpus.build import assemble
 from tok_assets.corpus.model import Corpus
@@ -58,9 +59,9 @@ def pack(
 
             stack.enter_context(showing(told))
         corpus = _store(texts, folder, told)
-        (temporary := folder / "work" / "tokens.h5").parent.mkdir()
-        plan_tokens(corpus, tokenizer, None, pool, told).write(temporary)
-        publish(temporary, path)
+        (work_folder := folder / "work").mkdir()
+        (written,) = write_plans([plan_tokens(corpus, tokenizer, None, pool, told)], [work_folder], pool, told)
+        publish({written.file.path: path})
     if n_empty := corpus.tally["empty"]:
         warnings.warn(f"{n_empty:,} empty or blank texts were left out.", stacklevel=2)
     return TokenFile(path)

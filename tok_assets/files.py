@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,13 +14,16 @@ WRITE_BYTES = 1 << 18
 LOAD_BYTES = 64 << 20  # The most that one `load` takes.
 
 
-def publish(temporary: Path, target: Path, *, is_cache: bool = False) -> None:
-    """Make a finished file appear at `target`, whole, even if the power fails next. A cache may then be as it was."""
-    make_folder(target.parent)
-    sync(temporary)
-    temporary.replace(target)
-    if not is_cache:
-        sync(target.parent)
+def publish(targets: Mapping[Path, Path], *, is_cache: bool = False) -> None:
+    """Put finished files at their targets, whole, even if the power fails next. A cache may then be as it was."""
+    folders = {target.parent for target in targets.values()}
+    for folder in folders:
+        make_folder(folder)
+    for temporary, target in targets.items():
+        sync(temporary)
+        temporary.replace(target)
+    for folder in () if is_cache else folders:
+        sync(folder)
 
 
 @contextmanager
@@ -33,7 +36,7 @@ def atomic(target: Path, *, is_cache: bool = False) -> Iterator[Path]:
     temporary = target.with_name(f".{target.name}.partial")
     try:
         yield temporary
-        publish(temporary, target, is_cache=is_cache)
+        publish({temporary: target}, is_cache=is_cache)
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise

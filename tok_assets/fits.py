@@ -9,7 +9,8 @@ import xxhash
 
 from tok_assets import stages
 from tok_assets.arrays import rank
-from tok_assets.arrays.file import ArrayFile, Plan
+from tok_assets.arrays.file import ArrayFile
+from tok_assets.arrays.plan import Plan
 from tok_assets.config import Settings
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError, listing
@@ -58,7 +59,7 @@ def tokenizer_inputs(settings: Settings, corpora: list[Corpus]) -> str:
 def fit_tokenizer(run: Run) -> Fit:
     def work() -> Fit:
         run.hold()
-        corpora = list(run.each(lambda name: stages.current_corpus(run, name), tokenizer_corpora(run)).values())
+        corpora = list(run.in_bundles(lambda some: stages.current_corpora(run, some), tokenizer_corpora(run)).values())
         origin = tokenizer_settings(run.settings), tokenizer_inputs(run.settings, corpora)
         fit = run.store.fit()
         if not fit or (fit.settings, fit.inputs) != origin:
@@ -115,7 +116,7 @@ def kept_rank_map(run: Run) -> ArrayFile:
     def work() -> ArrayFile:
         tokenizer = kept_tokenizer(run)
         if never_fitted(run.store, "rank_map"):
-            return stages.save_checked(run, fit_rank_map(run))
+            return stages.save_checked(run, [fit_rank_map(run)])[0]
         if (stored := run.store.arrays("rank_map")) and rank.map_fault(stored):
             run.store.mark_damaged(stored.path)
         if fault := rank_map_fault(run.settings, stored, tokenizer):

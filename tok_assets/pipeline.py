@@ -17,15 +17,15 @@ def build(run: Run) -> None:
     names, tokenizer = list(run.sources), begin_build(run)
     stages.catch_up(run, names, tokenizer)
     if run.settings.adaptive.enabled:
-        stages.catch_up(run, names, tokenizer, stages.save_checked(run, fits.fit_rank_map(run)))
+        stages.catch_up(run, names, tokenizer, stages.save_checked(run, [fits.fit_rank_map(run)])[0])
 
 
 def begin_build(run: Run) -> Tokenizer:
     """Fit the tokenizer while the corpora are read."""
     names = list(run.sources)
-    run.in_background(lambda: run.each(lambda name: stages.read(run, name), names))
+    run.in_background(lambda: run.in_bundles(lambda some: stages.read(run, some), names))
     fit = fits.fit_tokenizer(run)
-    run.save_meanwhile(None, lambda: fits.save_tokenizer(run, fit))
+    run.save_meanwhile([None], lambda: fits.save_tokenizer(run, fit))
     return fit.tokenizer
 
 

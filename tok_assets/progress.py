@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+Advance = Callable[[int], None]
+
 
 @dataclass
 class Stage:
@@ -29,7 +31,7 @@ class Progress:
         self._stages: dict[str, Stage] = {}
         self._lock = threading.Lock()
 
-    def expect(self, label: str, n_bytes: int) -> Callable[[int], None]:
+    def expect(self, label: str, n_bytes: int) -> Advance:
         """Announce work, and return the function that reports how many more of its bytes are done."""
 
         def advance(done_bytes: int, more_bytes: int = 0) -> None:

@@ -1,7 +1,8 @@
 """One run on one build folder: its lock, its pool of workers, and what it has done so far."""
 
 import errno
-from collections.abc import Callable, Hashable, Iterable
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self, TypeVar
@@ -10,13 +11,16 @@ from tok_assets.arrays.stretches import DamagedFile
 from tok_assets.config import Settings
 from tok_assets.corpus.sources import Source, discover
 from tok_assets.errors import UserError, suggestion
-from tok_assets.pool import Pool
+from tok_assets.pool import Pool, batched
 from tok_assets.progress import Progress
 from tok_assets.store import Store
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
+Bundle = tuple[str, ...]  # Names of corpora.
 
 CORPORA_PER_WORKER = 3  # At once, so that one corpus's start, end and syncs leave no core idle.
+MAX_BUNDLE = 8  # Its files are synced one after the other.
 
 
 class Outcome(NamedTuple):
@@ -38,7 +42,7 @@ class Run:
         self.outcomes: dict[tuple[str, str | None], Outcome] = {}
         self._steps: dict[Hashable, Future[Any]] = {}
         self._threads: list[ThreadPoolExecutor] = []
-        self._savers = self._new_threads(CORPORA_PER_WORKER * self.pool.n_workers)
+        self._savers = self._new_threads(self._n_side_by_side)
         self._saves: dict[str | None, Future[Any]] = {}
         self._held = ExitStack()
 
@@ -71,18 +75,27 @@ class Run:
 
     def once(self, step: Hashable, work: Callable[[], Result]) -> Result:
         """Do `work` the first time that a thread asks for `step`. Everyone else gets its result or its error."""
-        mine: Future[Result] = Future()
-        future = self._steps.setdefault(step, mine)
-        if future is mine:
-            try:
-                mine.set_result(self._explained(work))
-            except BaseException as error:
-                mine.set_exception(error)
-        return future.result()
+        known = self._steps.get(step)
+        return known.result() if known else self.once_each({step: None}, lambda _: [work()])[0]
 
-    def each(self, work: Callable[[str], Result], names: Iterable[str]) -> dict[str, Result]:
+    def once_each(self, steps: Mapping[Hashable, Item], work: Callable[[list[Item]], list[Result]]) -> list[Result]:
+        """`once` for several steps. `work` gets the items of those that are new, and its error is that of them all."""
+        offered = {step: Future[Result]() for step in steps}
+        mine = {step: future for step, future in offered.items() if self._steps.setdefault(step, future) is future}
+        try:
+            results = self._explained(lambda: work([steps[step] for step in mine])) if mine else []
+            for future, result in zip(mine.values(), results, strict=True):
+                future.set_result(result)
+        except BaseException as error:
+            for future in mine.values():
+                if not future.done():
+                    future.set_exception(error)
+            raise
+        return [self._steps[step].result() for step in steps]
+
+    def each(self, work: Callable[[Item], Result], names: Iterable[Item]) -> dict[Item, Result]:
         """`work` for several corpora side by side. The first error ends the wait."""
-        threads = self._new_threads(CORPORA_PER_WORKER * self.pool.n_workers)
+        threads = self._new_threads(self._n_side_by_side)
         futures = {name: threads.submit(work, name) for name in names}
         try:
             done = wait(futures.values(), return_when=FIRST_EXCEPTION).done
@@ -90,18 +103,39 @@ class Run:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
+    def in_bundles(self, work: Callable[[Bundle], list[Result]], names: Iterable[str]) -> dict[str, Result]:
+        """Like `each`, but small corpora go several at a time, to share their tasks, syncs and errors."""
+        names = list(names)
+        results = self.each(work, self._bundles(names))
+        by_name = {name: result for some in results for name, result in zip(some, results[some], strict=True)}
+        return {name: by_name[name] for name in names}
+
     def in_background(self, work: Callable[[], Result]) -> Future[Result]:
         return self._new_threads(1).submit(work)
 
-    def save_meanwhile(self, corpus: str | None, save: Callable[[], object]) -> None:
+    def save_meanwhile(self, corpora: Iterable[str | None], save: Callable[[], object]) -> None:
         """A small file's syncs queue behind the large files, and the workers need not wait for that."""
-        self._saves[corpus] = self._savers.submit(save)
+        self._saves.update(dict.fromkeys(corpora, self._savers.submit(save)))
 
     def finish_saves(self, corpus: str | None = None) -> None:
         """Wait for the shared saves and this corpus's, or for all, before anything appears that is made from them."""
-        for owner, save in self._saves.copy().items():
-            if corpus is None or owner in (corpus, None):
+        for owner in list(self._saves) if corpus is None else (None, corpus):
+            if save := self._saves.get(owner):
                 save.result()
+
+    def _bundles(self, names: list[str]) -> list[Bundle]:
+        """A bundle holds about a task's worth of source, and there are enough of them for every thread."""
+        task_bytes, most = self.pool.task_bytes, min(MAX_BUNDLE, len(names) // self._n_side_by_side)
+        if most < 2:
+            return [(name,) for name in names]
+        shares = {name: max(self.source(name).n_bytes, math.ceil(task_bytes / most)) for name in names}
+        large = [name for name in names if shares[name] > task_bytes // 2]
+        small = [name for name in names if shares[name] <= task_bytes // 2]
+        return [(name,) for name in large] + [tuple(some) for some in batched(small, shares.__getitem__, task_bytes)]
+
+    @property
+    def _n_side_by_side(self) -> int:
+        return CORPORA_PER_WORKER * self.pool.n_workers
 
     def _new_threads(self, n_threads: int) -> ThreadPoolExecutor:
         self._threads.append(threads := ThreadPoolExecutor(n_threads, "tok-assets"))

@@ -1,40 +1,43 @@
 """The stages that each corpus goes through: corpus → tokens → counts, and later → adaptive.
 
 Dagster's assets and `catch_up` call the same functions. Each does its work once in a run, and not
-at all where the stored output's fingerprint stands.
+at all where the stored output's fingerprint stands. Most take a bundle: one corpus, or several small ones.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tok_assets import checks
 from tok_assets.arrays import count, pack, remap
-from tok_assets.arrays.file import ArrayFile, Plan
-from tok_assets.corpus.build import read_corpus, report_of
+from tok_assets.arrays.file import ArrayFile
+from tok_assets.arrays.plan import Plan, write_plans
+from tok_assets.corpus.build import Request, read_corpora, report_of
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.sources import Source
 from tok_assets.errors import UserError
 from tok_assets.progress import human_bytes
-from tok_assets.run import Outcome, Run
+from tok_assets.run import Bundle, Outcome, Run
 from tok_assets.tokenizer.model import Tokenizer
 
 
-def read(run: Run, name: str) -> Corpus:
-    """The corpus as its source stands today."""
+def read(run: Run, names: Sequence[str]) -> list[Corpus]:
+    """A bundle's corpora as their sources stand today."""
 
-    def work() -> Corpus:
+    def work(names: list[str]) -> list[Corpus]:
         run.hold()
-        source, earlier, started = run.source(name), run.store.corpus(name), time.monotonic()
-        if run.keeps_ids and earlier:
-            _refuse_lost_source(source, earlier)
-        corpus = read_corpus(source, run.store.corpus_folder(name), earlier, run.pool, run.progress)
-        if corpus is not earlier:
-            kept = {pack.name for pack in earlier.packs()} if earlier else set()
-            reused = sum(span.text_bytes for pack in corpus.packs() if pack.name in kept for span in pack.spans)
-            run.outcomes["corpus", name] = Outcome(time.monotonic() - started, min(reused / max(corpus.n_bytes, 1), 1))
-        return corpus
+        store, started = run.store, time.monotonic()
+        requests = [Request(run.source(name), store.corpus_folder(name), store.corpus(name)) for name in names]
+        for source, _, earlier in requests:
+            if run.keeps_ids and earlier:
+                _refuse_lost_source(source, earlier)
+        corpora = read_corpora(requests, run.pool, run.progress)
+        seconds = (time.monotonic() - started) / len(names)
+        for corpus, request in zip(corpora, requests, strict=True):
+            if corpus is not request.earlier:
+                run.outcomes["corpus", corpus.name] = Outcome(seconds, _reused_share(corpus, request.earlier))
+        return corpora
 
-    return run.once(("read", name), work)
+    return run.once_each({("read", name): name for name in names}, work)
 
 
 def plan_tokens(run: Run, corpus: Corpus, tokenizer: Tokenizer) -> Plan:
@@ -58,46 +61,42 @@ def save_corpus(run: Run, corpus: Corpus) -> Corpus:
     return run.once(("save", "corpus", corpus.name), work)
 
 
-def save_arrays(run: Run, plan: Plan) -> ArrayFile:
-    def work() -> ArrayFile:
+def save_arrays(run: Run, plans: list[Plan]) -> list[ArrayFile]:
+    """The plans are for one asset."""
+
+    def work(plans: list[Plan]) -> list[ArrayFile]:
         run.hold()
-        stored, started = run.store.arrays(plan.asset, plan.name), time.monotonic()
-        if stored and stored.fingerprint == plan.fingerprint:
-            return stored
+        stored = {plan.name: file for plan in plans if (file := run.store.arrays(plan.asset, plan.name))}
+        due = [plan for plan in plans if plan.name not in stored or stored[plan.name].fingerprint != plan.fingerprint]
+        stored.update(zip((plan.name for plan in due), _replace_arrays(run, due, stored), strict=True))
+        return [stored[plan.name] for plan in plans]
 
-        def before_replacing(new: ArrayFile) -> None:
-            run.finish_saves(plan.name)
-            _keep_earlier_ranks(run, plan, stored, new)
-
-        file, reused_share = run.store.write_arrays(plan, before_replacing)
-        run.outcomes[plan.asset, plan.name] = Outcome(time.monotonic() - started, reused_share)
-        return file
-
-    return run.once(("save", plan.asset, plan.name, plan.fingerprint), work)
+    return run.once_each({("save", plan.asset, plan.name, plan.fingerprint): plan for plan in plans}, work)
 
 
-def save_checked(run: Run, plan: Plan) -> ArrayFile:
+def save_checked(run: Run, plans: list[Plan]) -> list[ArrayFile]:
     """Outside Dagster too, a blocking check keeps an output from what follows."""
-    file = save_arrays(run, plan)
-    run.finish_saves(plan.name)
-    checks.require(run, plan.asset, plan.name)
-    return file
+    files = save_arrays(run, plans)
+    for plan in plans:
+        run.finish_saves(plan.name)
+        checks.require(run, plan.asset, plan.name)
+    return files
 
 
-def current_corpus(run: Run, name: str) -> Corpus:
-    corpus = read(run, name)
-    run.save_meanwhile(name, lambda: save_corpus(run, corpus))
-    return corpus
+def current_corpora(run: Run, names: Bundle) -> list[Corpus]:
+    corpora = read(run, names)
+    run.save_meanwhile(names, lambda: [save_corpus(run, corpus) for corpus in corpora])
+    return corpora
 
 
-def current_tokens(run: Run, name: str, tokenizer: Tokenizer) -> ArrayFile:
+def current_tokens(run: Run, names: Bundle, tokenizer: Tokenizer) -> list[ArrayFile]:
     def prepare() -> None:
         """While the corpus is read, a core may be idle; afterwards all would wait for these."""
         checks.local_reference(run, tokenizer)
         pack.prepare_workers(tokenizer, run.pool)
 
     run.once("prepare", lambda: run.in_background(prepare))
-    return save_checked(run, plan_tokens(run, current_corpus(run, name), tokenizer))
+    return save_checked(run, [plan_tokens(run, corpus, tokenizer) for corpus in current_corpora(run, names)])
 
 
 def catch_up(
@@ -105,14 +104,32 @@ def catch_up(
 ) -> dict[str, ArrayFile]:
     """Bring corpora up to date through `counts`, and with a rank map through `adaptive`. Returns their counts."""
 
-    def work(name: str) -> ArrayFile:
-        tokens = current_tokens(run, name, tokenizer)
-        counts = save_checked(run, plan_counts(run, name, tokens))
+    def work(some: Bundle) -> list[ArrayFile]:
+        tokens = dict(zip(some, current_tokens(run, some, tokenizer), strict=True))
+        counts = save_checked(run, [plan_counts(run, name, tokens[name]) for name in some])
         if rank_map:
-            save_checked(run, plan_adaptive(run, name, tokens, rank_map))
+            save_checked(run, [plan_adaptive(run, name, tokens[name], rank_map) for name in some])
         return counts
 
-    return run.each(work, names)
+    return run.in_bundles(work, names)
+
+
+def _replace_arrays(run: Run, plans: list[Plan], earlier: dict[str | None, ArrayFile]) -> list[ArrayFile]:
+    started = time.monotonic()
+    written = write_plans(plans, [run.store.folder_for(plan) for plan in plans], run.pool, run.progress)
+    for plan, new in zip(plans, written, strict=True):
+        run.finish_saves(plan.name)
+        _keep_earlier_ranks(run, plan, earlier.get(plan.name), new.file)
+    files = run.store.publish_arrays(plans, [new.file for new in written])
+    for plan, new in zip(plans, written, strict=True):
+        run.outcomes[plan.asset, plan.name] = Outcome((time.monotonic() - started) / len(plans), new.reused_share)
+    return files
+
+
+def _reused_share(corpus: Corpus, earlier: Corpus | None) -> float:
+    kept = {pack.name for pack in earlier.packs()} if earlier else set()
+    reused = sum(span.text_bytes for pack in corpus.packs() if pack.name in kept for span in pack.spans)
+    return min(reused / max(corpus.n_bytes, 1), 1)
 
 
 def _refuse_lost_source(source: Source, earlier: Corpus) -> None:

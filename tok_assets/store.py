@@ -20,11 +20,12 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
-from tok_assets.arrays.file import ArrayFile, Plan, Written
+from tok_assets.arrays.file import ArrayFile
+from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus, Manifest
 from tok_assets.corpus.problems import Problem
 from tok_assets.errors import Damaged
-from tok_assets.files import atomic, descriptor, make_folder, publish, random_name
+from tok_assets.files import atomic, descriptor, make_folder, publish
 from tok_assets.tokenizer.model import Facts, Tokenizer
 
 Record = TypeVar("Record")
@@ -121,23 +122,19 @@ class Store:
                 return ArrayFile.open(path)
         return None
 
-    def write_arrays(self, plan: Plan, before_replacing: Callable[[ArrayFile], None]) -> Written:
-        own_folder, target = self.work_folder(plan.asset, plan.name), self.path(plan.asset, plan.name)
-        folder = own_folder if plan.is_resumable else self._scratch
-        make_folder(folder)
-        temporary = folder / f"{plan.asset}-{random_name()}.h5"
-        try:
-            written = plan.write(temporary)
-            before_replacing(written.file)
-            publish(temporary, target)
-        except BaseException:
-            if not plan.is_resumable:
-                temporary.unlink(missing_ok=True)
-            raise
-        self._mark_of(target).unlink(missing_ok=True)
-        if own_folder.exists():
-            shutil.rmtree(own_folder)
-        return written._replace(file=written.file.published_at(target))
+    def folder_for(self, plan: Plan) -> Path:
+        """Where its file is written."""
+        make_folder(folder := self.work_folder(plan.asset, plan.name) if plan.is_resumable else self._scratch)
+        return folder
+
+    def publish_arrays(self, plans: list[Plan], files: list[ArrayFile]) -> list[ArrayFile]:
+        targets = [self.path(plan.asset, plan.name) for plan in plans]
+        publish({file.path: target for file, target in zip(files, targets, strict=True)})
+        for plan, target in zip(plans, targets, strict=True):
+            self._mark_of(target).unlink(missing_ok=True)
+            if (own_folder := self.work_folder(plan.asset, plan.name)).exists():
+                shutil.rmtree(own_folder)
+        return [file.published_at(target) for file, target in zip(files, targets, strict=True)]
 
     def mark_damaged(self, path: Path) -> None:
         """Make sure that nothing of a file is used again. An output stays in place until it is replaced."""

@@ -17,7 +17,7 @@ from tok_assets.arrays.remap import adaptive_attributes, remap_in_place
 from tok_assets.arrays.sections import Section, encode_section, sections_of
 from tok_assets.arrays.stretches import Arrays, DamagedFile, Stretch, stretches_of
 from tok_assets.corpus import packs
-from tok_assets.corpus.build import read_corpus
+from tok_assets.corpus.build import Request, read_corpora
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.pool import batched
@@ -46,7 +46,7 @@ def verify(run: Run, name: str) -> int:
     scratch = store.work_folder("verify", name)
     shutil.rmtree(scratch, ignore_errors=True)
     try:
-        corpus = read_corpus(run.source(name), scratch, None, run.pool, run.progress)
+        (corpus,) = read_corpora([Request(run.source(name), scratch)], run.pool, run.progress)
         _require_current(corpus, tokenizer, files)
         _compare(run, corpus, tokenizer, files)
         for _ in run.pool.map(functools.partial(check_pack, stored.folder), stored.packs()):

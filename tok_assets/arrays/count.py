@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tok_assets.arrays.file import ArrayFile, Plan, Written, write_file
+from tok_assets.arrays.file import ArrayFile, write_file
 from tok_assets.arrays.layout import Ids, Int64s
+from tok_assets.arrays.plan import Plan, Written, pass_over
 from tok_assets.arrays.stretches import SLICE_TOKENS, Stretch, in_batches, read_in_turn
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
-from tok_assets.progress import Progress
+from tok_assets.progress import Advance, Progress
 
 COUNTS_VERSION = 1
 
@@ -21,21 +22,18 @@ def counts_fingerprint(tokens: str) -> str:
 
 
 def plan_counts(name: str, tokens: ArrayFile, pool: Pool, progress: Progress) -> Plan:
-    version = counts_fingerprint(tokens.fingerprint)
-
-    def write(path: Path) -> Written:
-        attributes = {key: tokens.attributes[key] for key in ("vocab_size", "vocabulary", "split")}
-        counts = count_file(tokens, pool, progress)
-        return Written(write_file(path, {"counts": counts}, attributes | {"fingerprint": version}))
-
-    return Plan("counts", name, version, write)
+    write = pass_over(tokens, functools.partial(_write, tokens), "Counting", pool, progress)
+    return Plan("counts", name, counts_fingerprint(tokens.fingerprint), write)
 
 
-def count_file(tokens: ArrayFile, pool: Pool, progress: Progress) -> Int64s:
-    _, n_tokens, dtype = tokens.places["tokens"]
-    vocab_size = tokens.attributes["vocab_size"]
-    pool.expect(n_tokens // 2)
-    advance = progress.expect("Counting", n_tokens * dtype.itemsize)
+def _write(tokens: ArrayFile, pool: Pool, advance: Advance, path: Path) -> Written:
+    attributes = {key: tokens.attributes[key] for key in ("vocab_size", "vocabulary", "split")}
+    attributes["fingerprint"] = counts_fingerprint(tokens.fingerprint)
+    return Written(write_file(path, {"counts": _count(tokens, pool, advance)}, attributes))
+
+
+def _count(tokens: ArrayFile, pool: Pool, advance: Advance) -> Int64s:
+    dtype, vocab_size = tokens.places["tokens"].dtype, tokens.attributes["vocab_size"]
     counts = np.zeros(vocab_size, np.int64)
     for more in pool.map(functools.partial(count_batch, dtype, vocab_size), in_batches(tokens, pool)):
         counts += more

@@ -4,7 +4,7 @@ So any number of workers can fill one file, and a full disk is an ordinary `OSEr
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,17 +26,6 @@ class Reserved(NamedTuple):
 
     length: int
     dtype: npt.DTypeLike
-
-
-@dataclass(frozen=True)
-class Plan:
-    """An HDF5 file that can be written if it is needed. Making a plan does no work."""
-
-    asset: str
-    name: str | None
-    fingerprint: str
-    write: Callable[[Path], "Written"]
-    is_resumable: bool = False  # Then its path is in a folder of its own, with what earlier attempts left.
 
 
 @dataclass(frozen=True)
@@ -74,11 +63,6 @@ class ArrayFile:
         place = self.places[name]
         with descriptor(self.path) as fd:
             return read_array(fd, place.at(start), stop - start, place.dtype)
-
-
-class Written(NamedTuple):
-    file: ArrayFile
-    reused_share: float = 0.0
 
 
 _headers: dict[Path, tuple[object, ArrayFile]] = {}  # HDF5 takes 2 ms a file, and a run asks for each several times.

@@ -5,7 +5,6 @@ The file lists each batch as it lands, so the next run reuses an unfinished file
 
 import functools
 from contextlib import closing, suppress
-from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from tok_assets.arrays.batches import Job, batches_of, encode_batch, place_batch, with_places
-from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, Written, resize, write_file
+from tok_assets.arrays.file import Array, ArrayFile, Reserved, resize, write_file
 from tok_assets.arrays.layout import id_dtype
+from tok_assets.arrays.plan import Errand, Plan, Written
 from tok_assets.arrays.sections import Section, encode_section, load_input, sections_of
 from tok_assets.arrays.stretches import ROW, Stretch, list_stretches, stretches_of, write_in_turn
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.packs import WRITE_BEHIND_BYTES
 from tok_assets.errors import UserError
-from tok_assets.files import random_name, syncing
+from tok_assets.files import syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
@@ -55,24 +55,15 @@ def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
 def plan_tokens(
     corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress
 ) -> Plan:
-    is_large, in_threads = corpus.n_bytes > pool.task_bytes, tokenizer.facts.needs_threads
-
-    def write(path: Path) -> Written:
-        if is_large:
-            return _write(corpus, tokenizer, earlier, pool, progress, path)
-        # One task in any case. With hundreds of such corpora, laying their files out would keep the driver busy.
-        pool.expect(corpus.n_bytes)
-        advance = progress.expect("Encoding", corpus.n_bytes)
-        engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes)
-        work = functools.partial(write_alone, corpus, tokens_attributes(corpus, tokenizer), earlier, engine, path)
-        (written,) = pool.map(work, [None], in_threads=in_threads)
-        if written is None:
-            (written,) = pool.map(work, [tokenizer.json], in_threads=in_threads)
-        assert written is not None
-        advance(corpus.n_bytes)
-        return written
-
-    return Plan("tokens", corpus.name, tokens_fingerprint(corpus, tokenizer), write, is_resumable=is_large)
+    version, n_bytes = tokens_fingerprint(corpus, tokenizer), corpus.n_bytes
+    if n_bytes > pool.task_bytes:
+        write = functools.partial(_write, corpus, tokenizer, earlier, pool, progress)
+        return Plan("tokens", corpus.name, version, write, is_resumable=True)
+    engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes + n_bytes)
+    small = functools.partial(write_small, corpus, tokens_attributes(corpus, tokenizer), earlier, engine)
+    attempts = functools.partial(small, None), functools.partial(small, tokenizer.json)
+    errand = Errand(attempts, "Encoding", n_bytes, n_bytes, tokenizer.facts.needs_threads)
+    return Plan("tokens", corpus.name, version, errand)
 
 
 def prepare_workers(tokenizer: Tokenizer, pool: Pool) -> None:
@@ -81,13 +72,13 @@ def prepare_workers(tokenizer: Tokenizer, pool: Pool) -> None:
         list(pool.map(engine.prepare, [tokenizer.json] * (pool.n_workers - 1)))
 
 
-def write_alone(
+def write_small(
     corpus: Corpus,
     attributes: dict[str, object],
     earlier: ArrayFile | None,
     engine: Engine,
-    path: Path,
     json: bytes | None,
+    path: Path,
 ) -> Written | None:
     """Runs on a worker. None asks for the tokenizer's `json`, which costs as much to send as a megabyte to encode."""
     if not (encoder := engine.new_encoder(json) if json else engine.kept_encoder()):
@@ -99,12 +90,11 @@ def write_alone(
         arrays or encode_section(section._replace(checks_text=True), corpus.folder, encoder)
         for section, arrays in zip(sections, stored, strict=True)
     ]
-    own = path.with_name(f"{random_name()}.h5")  # On a cluster, a task can be running twice.
-    output = _lay_out(own, corpus, encoder.json, len(sections), sum(len(each.tokens) for each in contents), attributes)
-    stretches = [arrays.as_stretch(section.key, own, 0) for section, arrays in zip(sections, contents, strict=True)]
+    output = _lay_out(path, corpus, encoder.json, len(sections), sum(len(each.tokens) for each in contents), attributes)
+    stretches = [arrays.as_stretch(section.key, path, 0) for section, arrays in zip(sections, contents, strict=True)]
     write_in_turn(output, zip(stretches, contents, strict=True), 0, 0)
     list_stretches(output, 0, stretches)
-    return Written(replace(output, path=own.replace(path)), _reused_share(sections))
+    return Written(output, _reused_share(sections))
 
 
 def _write(

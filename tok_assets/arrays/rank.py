@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tok_assets.arrays.cutoffs import best_cutoffs
-from tok_assets.arrays.file import ArrayFile, Plan, Written, write_file
+from tok_assets.arrays.file import ArrayFile, write_file
 from tok_assets.arrays.layout import Ids, Int64s, id_dtype
+from tok_assets.arrays.plan import Plan, Written
 from tok_assets.config import AdaptiveSettings
 from tok_assets.errors import UserError
 from tok_assets.fingerprints import fingerprint

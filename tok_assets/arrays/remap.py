@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tok_assets.arrays.file import Array, ArrayFile, Plan, Reserved, Written, write_file
+from tok_assets.arrays.file import Array, ArrayFile, Reserved, write_file
 from tok_assets.arrays.layout import Ids
+from tok_assets.arrays.plan import Plan, Written, pass_over
 from tok_assets.arrays.rank import meaning_of
 from tok_assets.arrays.stretches import (
     SLICE_TOKENS,
@@ -20,7 +21,7 @@ from tok_assets.errors import UserError
 from tok_assets.files import syncing
 from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
-from tok_assets.progress import Progress
+from tok_assets.progress import Advance, Progress
 
 ADAPTIVE_VERSION = 1
 
@@ -32,7 +33,7 @@ def adaptive_fingerprint(tokens: str, rank_map: ArrayFile) -> str:
 def plan_adaptive(name: str, tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progress) -> Plan:
     if tokens.attributes["vocabulary"] != rank_map.attributes["tokenizer_vocabulary"]:
         raise UserError(f"{tokens.path} and the rank map come from different tokenizers. Run `tok-assets build`.")
-    write = functools.partial(_write, tokens, rank_map, pool, progress)
+    write = pass_over(tokens, functools.partial(_write, tokens, rank_map), "Remapping", pool, progress)
     return Plan("adaptive", name, adaptive_fingerprint(tokens.fingerprint, rank_map), write)
 
 
@@ -46,14 +47,12 @@ def adaptive_attributes(tokens: ArrayFile, rank_map: ArrayFile) -> dict[str, obj
     }
 
 
-def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progress, path: Path) -> Written:
+def _write(tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, advance: Advance, path: Path) -> Written:
     _, n_tokens, dtype = tokens.places["tokens"]
     datasets: dict[str, Array | Reserved] = {"tokenizer": tokens["tokenizer"]}
     datasets |= {name: rank_map[name] for name in ("map", "inverse", "cutoffs")}
     datasets |= {name: Reserved(*tokens.places[name][1:]) for name in ("docs", "hashes", "tokens")}
     output = write_file(path, datasets, adaptive_attributes(tokens, rank_map))
-    pool.expect(n_tokens // 2)
-    advance = progress.expect("Remapping", n_tokens * dtype.itemsize)
     with syncing(path):
         for n_done in pool.map(functools.partial(remap_batch, tokens, output), in_batches(tokens, pool)):
             n_tokens -= n_done

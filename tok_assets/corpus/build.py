@@ -1,5 +1,6 @@
 """The `corpus` stage: read what has changed, keep the rest, and put the parts in order."""
 
+import itertools
 import os
 import posixpath
 from collections import Counter
@@ -39,32 +40,44 @@ class Task(NamedTuple):
     is_dataset: bool
 
 
-def read_corpus(source: Source, folder: Path, earlier: Corpus | None, pool: Pool, progress: Progress) -> Corpus:
-    """Write the packs that `folder` lacks. The earlier corpus stays whole until the result is saved."""
-    if source.error:
-        raise UserError(source.error)
-    if source.settings.on_error == "fail":
-        for problem in source.left_out:
-            if problem.fix:
-                raise stop_at(problem, source)
-    folder.mkdir(parents=True, exist_ok=True)
-    present = set(os.listdir(folder))
-    for name in present:
-        if name.endswith(".partial"):  # A killed run's. Each attempt has a name of its own.
-            (folder / name).unlink(missing_ok=True)
-    known = earlier.manifest.groups if earlier else {}
-    known = {key: group for key, group in known.items() if all(pack.name in present for pack in group)}
-    if earlier and earlier.manifest.signature == source.signature and len(known) == len(earlier.manifest.groups):
-        return earlier
-
-    groups = source.groups
-    changed = {key: files for key, files in groups.items() if key not in known}
-    read = known | _read_groups(changed, source, folder, pool, progress)
-    return assemble(source, folder, {key: read[key] for key in groups})
+class Request(NamedTuple):
+    source: Source
+    folder: Path
+    earlier: Corpus | None = None
 
 
-def read_task(task: Task) -> Pack:
+class _Due(NamedTuple):
+    """A task, and what the driver keeps of it."""
+
+    task: Task
+    n_bytes: int
+    source: Source
+    group: list[Pack]  # Takes its pack.
+
+
+def read_corpora(requests: list[Request], pool: Pool, progress: Progress) -> list[Corpus]:
+    """Write the packs that each folder lacks. An earlier corpus stays whole until the result is saved.
+
+    Several corpora are read by a single task, so they should be small.
+    """
+    all_groups = [_stored_groups(request) for request in requests]
+    work = [due for request, groups in zip(requests, all_groups, strict=True) for due in _due(request, groups)]
+    if work:
+        _read([work] if len(requests) > 1 else [[due] for due in work], pool, progress)
+    return [
+        earlier
+        if earlier and earlier.manifest.signature == source.signature and not any(due.source is source for due in work)
+        else assemble(source, folder, groups)
+        for (source, folder, earlier), groups in zip(requests, all_groups, strict=True)
+    ]
+
+
+def read_tasks(some: list[Task]) -> list[Pack]:
     """Runs on a worker. What stops the build is returned, since only the driver knows a slice's line numbers."""
+    return [_read_task(task) for task in some]
+
+
+def _read_task(task: Task) -> Pack:
     if finished := packs.read_summary(task.pack):
         return finished.pack
     temporary = task.pack.with_suffix(f".{random_name()}.partial")
@@ -122,35 +135,58 @@ def stop_at(problem: Problem, source: Source) -> UserError:
     return UserError(f'{source.root}/{problem} To go on without it, set on_error = "skip".')
 
 
-def _read_groups(
-    groups: dict[str, list[File]], source: Source, folder: Path, pool: Pool, progress: Progress
-) -> dict[str, list[Pack]]:
-    work: list[tuple[str, int, Task]] = []
-    for key, files in groups.items():
+def _stored_groups(request: Request) -> dict[str, list[Pack]]:
+    """The packs of each of the source's groups of files; none where they are still to be read."""
+    source, folder, earlier = request
+    if source.error:
+        raise UserError(source.error)
+    if source.settings.on_error == "fail":
+        for problem in source.left_out:
+            if problem.fix:
+                raise stop_at(problem, source)
+    folder.mkdir(parents=True, exist_ok=True)
+    present = set(os.listdir(folder))
+    for name in present:
+        if name.endswith(".partial"):  # A killed run's. Each attempt has a name of its own.
+            (folder / name).unlink(missing_ok=True)
+    known = earlier.manifest.groups if earlier else {}
+    known = {key: group for key, group in known.items() if all(pack.name in present for pack in group)}
+    return {key: known.get(key, []) for key in source.groups}
+
+
+def _due(request: Request, groups: dict[str, list[Pack]]) -> Iterator[_Due]:
+    source = request.source
+    for key, files in source.groups.items():
+        if groups[key]:
+            continue
         shares = tasks.slices(source.root, files[0], source.settings) if len(files) == 1 else []
         for share in shares or (None,):
-            path = folder / f"{fingerprint(key, share)}.pack"
-            n_bytes = sum(file.size for file in files) // max(len(shares), 1)
-            work.append((key, n_bytes, Task(path, source.root, files, share, source.settings, source.is_dataset)))
-    total_bytes = sum(n_bytes for _, n_bytes, _ in work)
-    pool.expect(total_bytes + tasks.FILE_COST_BYTES * sum(map(len, groups.values())))
+            path = request.folder / f"{fingerprint(key, share)}.pack"
+            task = Task(path, source.root, files, share, source.settings, source.is_dataset)
+            yield _Due(task, sum(file.size for file in files) // max(len(shares), 1), source, groups[key])
+
+
+def _read(batches: list[list[_Due]], pool: Pool, progress: Progress) -> None:
+    work = [due for batch in batches for due in batch]
+    total_bytes = sum(due.n_bytes for due in work)
+    pool.expect(total_bytes + tasks.FILE_COST_BYTES * sum(len(due.task.files) for due in work))
     advance = progress.expect("Reading", total_bytes)
-    read: dict[str, list[Pack]] = {key: [] for key in groups}
     behind = ThreadPoolExecutor(1)  # Its thread ends with its work, and a lost write shows in the checksums.
-    results = pool.map_lightly(read_task, pool.loading((task for *_, task in work), _load_source))
-    for pack, (key, n_bytes, _) in zip(results, work, strict=True):
+    loaded = pool.loading(([due.task for due in batch] for batch in batches), _load_sources)
+    for pack, due in zip(itertools.chain.from_iterable(pool.map_lightly(read_tasks, loaded)), work, strict=True):
         if pack.failure:
-            raise stop_at(_moved(pack.failure, sum(before.n_lines for before in read[key])), source)
-        read[key].append(pack)
+            raise stop_at(_moved(pack.failure, sum(before.n_lines for before in due.group)), due.source)
+        due.group.append(pack)
         if total_bytes > packs.WRITE_BEHIND_BYTES:
-            behind.submit(sync, folder / pack.name)
-        advance(n_bytes)
-    return read
+            behind.submit(sync, due.task.pack)
+        advance(due.n_bytes)
 
 
-def _load_source(task: Task) -> None:
-    file, share = task.files[0], task.share
-    if len(task.files) == 1 and not is_remote(task.root):
+def _load_sources(some: list[Task]) -> None:
+    for task in some:
+        file, share = task.files[0], task.share
+        if len(task.files) > 1 or is_remote(task.root):
+            continue
         if share and share.kind in ("text", "jsonl", "tar"):  # The others' slices do not count bytes.
             load(f"{task.root}/{file.path}", share.start, share.stop - share.start)
         elif names.unwrap(file.path)[1]:

@@ -43,7 +43,7 @@ def make_assets(settings: Settings, partitions: dg.PartitionsDefinition) -> list
     @asset("corpus", is_partitioned=True, io_manager_key=CORPUS_IO, kinds={"python", "text"})
     def corpus(context: Context, tok_assets: Core) -> Iterator[Event]:
         """A source's documents in order, and where each came from."""
-        corpora = tok_assets.each(lambda name: stages.read(tok_assets, name), sorted(context.partition_keys))
+        corpora = tok_assets.each(lambda name: stages.read(tok_assets, [name])[0], sorted(context.partition_keys))
         yield stored(corpora)
 
     trained_on = ["corpus"] if settings.tokenizer.train else []
@@ -79,7 +79,7 @@ def make_assets(settings: Settings, partitions: dg.PartitionsDefinition) -> list
         yield stored({name: stages.plan_adaptive(tok_assets, name, tokens[name], rank_map) for name in tokens})
         # The drift check needs today's counts, and without `rank_map` a job may come to `counts` after this step.
         for name in tokens:
-            stages.save_checked(tok_assets, stages.plan_counts(tok_assets, name, tokens[name]))
+            stages.save_checked(tok_assets, [stages.plan_counts(tok_assets, name, tokens[name])])
 
     def export(format: str) -> dg.AssetsDefinition:
         description = f"All corpora in the {format} format."

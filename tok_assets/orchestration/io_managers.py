@@ -6,7 +6,8 @@ from typing import Any
 import dagster as dg
 
 from tok_assets import fits, pipeline, stages
-from tok_assets.arrays.file import ArrayFile, Plan
+from tok_assets.arrays.file import ArrayFile
+from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.orchestration.metadata import metadata_of
@@ -76,7 +77,7 @@ class TokenizerIOManager(_StoreIOManager):
 
 class Hdf5IOManager(_StoreIOManager):
     def save(self, value: Mapping[str, Plan]) -> None:
-        self.run.each(lambda name: stages.save_arrays(self.run, value[name]), value)
+        self.run.each(lambda name: stages.save_arrays(self.run, [value[name]]), value)
 
     def load(self, asset: str, name: str | None, *, is_ours: bool) -> ArrayFile | TokenFile:
         if is_ours and asset == "rank_map":

@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 
 from tok_assets import checks, pipeline
-from tok_assets.arrays.file import Plan
+from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError, listing
 from tok_assets.fingerprints import fingerprint

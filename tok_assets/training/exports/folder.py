@@ -80,7 +80,7 @@ class ExportFolder:
                 with suppress(OSError):
                     (self._path / name).parent.rmdir()
         for name in new:
-            publish(self._staging / name, self._path / name)
+            publish({self._staging / name: self._path / name})
         self._write_manifest(new)
 
     def _require_ours(self, name: str) -> None:
