@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import pytest
 from large_builds import assert_finished, assert_whole, building, wait_for_file
 from processes import free_ports, is_listening, started, wait_for
-from support import BYTES
+from support import BYTES, jsonl, prose
 
 from tok_assets.cluster import Cluster
 
@@ -48,6 +48,13 @@ def test_a_cluster_gives_the_local_arrays_though_a_worker_is_killed(grown, clust
     assert "Remove worker" in scheduler.said()
     assert "Traceback" not in process.said()
     assert_finished(grown)
+
+
+def test_a_cluster_takes_small_corpora_in_bundles(grown, cluster):
+    corpora = {f"c{number}": prose(3, seed=number) for number in range(36)}
+    grown.write({f"{name}.jsonl": jsonl(*texts) for name, texts in corpora.items()}).command("build")
+    assert {name: grown.documents(name) for name in corpora} == corpora
+    grown.command("verify")
 
 
 def test_a_lost_scheduler_is_one_plain_error(grown, cluster):

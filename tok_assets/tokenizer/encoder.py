@@ -62,7 +62,7 @@ class Encoder:
             end = min(find_cut(read, n_bytes, start + PIECE_BYTES, self._is_safe), stop)
             # With the letter before the cut in front, the piece is not taken for the start of a text.
             letter = letter_before(read, start).encode()
-            yield self._encode(letter + read(start, end))[len(self._encode(letter)) if letter else 0 :]
+            yield self._encode(read(start - len(letter), end))[len(self._encode(letter)) if letter else 0 :]
             start = end
 
     def _encode_each(self, texts: Texts) -> Iterator[Ids]:

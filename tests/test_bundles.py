@@ -1,0 +1,115 @@
+"""Many small corpora share tasks, and each still has outputs, changes and faults of its own."""
+
+import gzip
+import threading
+
+import h5py
+import pytest
+from support import BYTES, Project, jsonl, prose
+
+from tok_assets import pool, run
+from tok_assets.arrays import plan
+from tok_assets.corpus import build
+from tok_assets.errors import Damaged, UserError
+
+TWO_WORKERS = f"{BYTES}[compute]\nworkers = 2\n"
+CORPORA = {f"c{number:02}": prose(3, seed=number) for number in range(24)}  # Six bundles of four.
+
+
+@pytest.fixture
+def many(project):
+    return project.configure(TWO_WORKERS).write({f"{name}.jsonl": jsonl(*CORPORA[name]) for name in CORPORA})
+
+
+def documents(project):
+    return {name: project.documents(name) for name in CORPORA}
+
+
+def test_bundles_give_the_outputs_of_corpora_built_one_by_one(many, tmp_path_factory, shrink, monkeypatch):
+    shrink(4096)
+    others = {
+        "c03-large.jsonl": jsonl(*prose(300)),
+        "c05-large-once-unpacked.jsonl.gz": gzip.compress(jsonl(*prose(2) * 100)),
+        "c07-blank.txt": " ",
+        "c09-split/train.txt": "seen",
+        "c09-split/test.txt": "unseen",
+    }
+    many.write(others).build()
+    assert documents(many) == CORPORA and many.documents("c05-large-once-unpacked") == prose(2) * 100
+
+    monkeypatch.setattr(run, "MAX_BUNDLE", 1)
+    apart = Project(tmp_path_factory.mktemp("apart")).configure(f'{TWO_WORKERS}[paths]\ncorpora = "{many.corpora}"\n')
+    apart.build()
+    assert many.outputs() == apart.outputs()
+
+
+def test_each_stage_takes_one_task_for_a_bundle(many, monkeypatch):
+    read_tasks, attempt_each, n_read, n_written = build.read_tasks, plan.attempt_each, [], []
+
+    def note_written(task):
+        written = attempt_each(task)
+        n_written.extend([len(written)] if written else [])
+        return written
+
+    monkeypatch.setattr(build, "read_tasks", lambda some: n_read.append(len(some)) or read_tasks(some))
+    monkeypatch.setattr(plan, "attempt_each", note_written)
+    many.build()
+    assert n_read == [4] * 6 and sum(n_written) == 3 * 24
+    assert len(n_written) <= 4 * 6  # A tokenizer that arrives midway can split a task in two.
+
+
+def test_the_command_builds_them_on_workers_while_dagster_asks_for_each(many):
+    many.write({"large.jsonl": jsonl(*prose(pool.INLINE_BYTES // 5000, n_words=1000))}).command("build")
+    assert documents(many) == CORPORA
+    many.command("verify")
+    assert not list(many.out.glob("work/*"))
+
+
+def test_an_edit_leaves_the_rest_of_its_bundle_alone(many):
+    many.build()
+    outcomes = many.write({"c05.jsonl": jsonl("edited")}).build().outcomes
+    assert {name for asset, name in outcomes if asset in ("corpus", "tokens", "counts")} == {"c05"}
+    assert documents(many) == CORPORA | {"c05": ["edited"]}
+
+
+def test_bad_input_is_named_and_holds_back_no_other_corpus_in_a_refresh(many):
+    many.build()
+    many.write({"c05.jsonl": jsonl(*CORPORA["c05"]) + b"{broken", "c06.jsonl": jsonl(*CORPORA["c06"], "more")})
+    with pytest.raises(UserError, match=r"c05\.jsonl:4"):
+        many.build()
+    assert [*many.refresh().failures] == ["c05"]
+    assert documents(many) == CORPORA | {"c06": [*CORPORA["c06"], "more"]}
+
+
+def test_damage_marks_its_own_file_alone(many):
+    many.build()
+    good = many.outputs()
+    with h5py.File(many.out / "tokens/c05.h5", "r+") as file:
+        file["hashes"][1] ^= 1
+    for path in many.out.glob("counts/*.h5"):
+        path.unlink()
+    with pytest.raises(Damaged, match=r"tokens/c05\.h5"):
+        many.build()
+    assert [name for asset, name in many.build().outcomes if asset == "tokens"] == ["c05"]
+    assert many.outputs() == good
+
+
+def test_a_step_in_two_bundles_is_done_once(project):
+    has_begun, may_end, done = threading.Event(), threading.Event(), []
+
+    def first(items):
+        has_begun.set()
+        assert may_end.wait(20)
+        done.append(items)
+        return [item.upper() for item in items]
+
+    def second(items):
+        done.append(items)
+        may_end.set()
+        return items
+
+    with project.open_run() as shared:
+        earlier = shared.in_background(lambda: shared.once_each({1: "a", 2: "b"}, first))
+        assert has_begun.wait(20)
+        assert shared.once_each({2: "b", 3: "c"}, second) == ["B", "c"]
+        assert earlier.result() == ["A", "B"] and done == [["c"], ["a", "b"]]
