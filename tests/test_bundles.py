@@ -1,16 +1,23 @@
 """Many small corpora share tasks, and each still has outputs, changes and faults of its own."""
 
 import gzip
+import os
+import shutil
 import threading
+from pathlib import Path
 
 import h5py
 import pytest
 from support import BYTES, Project, jsonl, prose
 
-from tok_assets import pool, run
+from tok_assets import fits, pipeline, pool, run, stages
 from tok_assets.arrays import plan
+from tok_assets.arrays.stretches import DamagedFile
+from tok_assets.commands import build as build_command
 from tok_assets.corpus import build
 from tok_assets.errors import Damaged, UserError
+from tok_assets.files import random_name
+from tok_assets.tokenizer.encoder import Encoder
 
 TWO_WORKERS = f"{BYTES}[compute]\nworkers = 2\n"
 CORPORA = {f"c{number:02}": prose(3, seed=number) for number in range(24)}  # Six bundles of four.
@@ -92,6 +99,55 @@ def test_damage_marks_its_own_file_alone(many):
         many.build()
     assert [name for asset, name in many.build().outcomes if asset == "tokens"] == ["c05"]
     assert many.outputs() == good
+
+
+@pytest.mark.parametrize("asset", ["corpus", "tokens"])
+def test_one_command_repairs_a_run_of_damaged_neighbours(many, asset):
+    many.build()
+    good = many.outputs()
+    for name in list(CORPORA)[:8]:
+        if asset == "corpus":
+            os.truncate(next(many.out.glob(f"corpus/{name}/*.pack")), 0)
+        else:
+            with h5py.File(many.out / f"tokens/{name}.h5", "r+") as file:
+                file["hashes"][1] ^= 1
+        (many.out / ("tokens" if asset == "corpus" else "adaptive") / f"{name}.h5").unlink()
+    assert "Making it anew" in many.command("build").said
+    assert many.outputs() == good
+
+
+def test_damage_that_comes_back_under_new_names_ends_the_repairs(monkeypatch):
+    attempts = []
+
+    def fail(_, is_repair):
+        attempts.append(is_repair)
+        assert len(attempts) < 10
+        raise DamagedFile(Path(f"work/tokens-a.unfinished/{random_name()}.ids"))
+
+    monkeypatch.setattr(build_command, "_build", fail)
+    with pytest.raises(Damaged):
+        build_command.run(None)
+    assert attempts == [False, True, True, True]
+
+
+def test_the_engine_is_chosen_by_all_the_text_so_far_though_plans_come_first(many, monkeypatch):
+    many.build()
+    shutil.rmtree(many.out / "tokens")
+    expected = []
+    monkeypatch.setattr(Encoder, "expect", lambda _, n_bytes: expected.append(n_bytes))
+    with many.open_run() as shared:
+        corpora = [shared.store.corpus(name) for name in CORPORA]
+        for each in [stages.plan_tokens(shared, corpus, fits.kept_tokenizer(shared)) for corpus in corpora]:
+            stages.save_arrays(shared, [each])
+    assert expected[-1] == sum(corpus.n_bytes for corpus in corpora)
+
+
+def test_a_file_that_cannot_be_put_in_place_frees_its_space_at_once(many):
+    (many.out / "tokens/c00.h5").mkdir(parents=True)
+    with many.open_run() as shared:
+        with pytest.raises(UserError, match="Is a directory"):
+            stages.current_tokens(shared, ("c00", "c01"), pipeline.begin_build(shared))
+        assert not list(many.out.glob("work/*/*.h5"))
 
 
 def test_a_step_in_two_bundles_is_done_once(project):

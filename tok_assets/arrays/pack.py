@@ -14,7 +14,7 @@ import numpy as np
 from tok_assets.arrays.batches import Job, batches_of, encode_batch, place_batch, with_places
 from tok_assets.arrays.file import Array, ArrayFile, Reserved, resize, write_file
 from tok_assets.arrays.layout import id_dtype
-from tok_assets.arrays.plan import Errand, Plan, Written
+from tok_assets.arrays.plan import Attempt, Errand, Plan, Written
 from tok_assets.arrays.sections import Section, encode_section, load_input, sections_of
 from tok_assets.arrays.stretches import ROW, Stretch, list_stretches, stretches_of, write_in_turn
 from tok_assets.corpus.model import Corpus
@@ -59,9 +59,12 @@ def plan_tokens(
     if n_bytes > pool.task_bytes:
         write = functools.partial(_write, corpus, tokenizer, earlier, pool, progress)
         return Plan("tokens", corpus.name, version, write, is_resumable=True)
-    engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes + n_bytes)
-    small = functools.partial(write_small, corpus, tokens_attributes(corpus, tokenizer), earlier, engine)
-    attempts = functools.partial(small, None), functools.partial(small, tokenizer.json)
+
+    def attempts() -> list[Attempt]:
+        engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes)
+        small = functools.partial(write_small, corpus, tokens_attributes(corpus, tokenizer), earlier, engine)
+        return [functools.partial(small, json) for json in (None, tokenizer.json)]
+
     errand = Errand(attempts, "Encoding", n_bytes, n_bytes, tokenizer.facts.needs_threads)
     return Plan("tokens", corpus.name, version, errand)
 

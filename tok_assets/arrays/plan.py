@@ -26,7 +26,7 @@ SharedWrite = Callable[[Pool, Advance, Path], Written]
 class Errand(NamedTuple):
     """A small file, which a worker writes whole. Laying out hundreds of them would keep the driver busy."""
 
-    attempts: tuple[Attempt, ...]  # A later one costs more to send, and is for a worker that answers None.
+    attempts: Callable[[], list[Attempt]]  # A later one costs more to send, and is for a worker that answers None.
     label: str  # For progress, as is `n_bytes`.
     n_bytes: int
     expected_bytes: int  # For `Pool.expect`.
@@ -65,10 +65,10 @@ def pass_over(
 
     if n_bytes > pool.task_bytes:
         return share_out
-    return Errand((functools.partial(write_alone, write),), label, n_bytes, expected_bytes)
+    return Errand(lambda: [functools.partial(without_helpers, write)], label, n_bytes, expected_bytes)
 
 
-def write_alone(write: SharedWrite, path: Path) -> Written:
+def without_helpers(write: SharedWrite, path: Path) -> Written:
     """Runs on a worker."""
     return write(Pool(ComputeSettings(workers=1)), lambda _: None, path)
 
@@ -76,12 +76,13 @@ def write_alone(write: SharedWrite, path: Path) -> Written:
 def _run_errands(
     errands: dict[int, Errand], folders: Sequence[Path], pool: Pool, progress: Progress
 ) -> dict[int, Written]:
+    """One asset's errands differ only in their size and in what they write."""
     first, n_bytes = next(iter(errands.values())), sum(errand.n_bytes for errand in errands.values())
     pool.expect(sum(errand.expected_bytes for errand in errands.values()))
     advance = progress.expect(first.label, n_bytes)
     written: dict[int, Written] = {}
-    for turn in range(len(first.attempts)):
-        if task := {at: (errand.attempts[turn], folders[at]) for at, errand in errands.items() if at not in written}:
+    for turn in zip(*(errand.attempts() for errand in errands.values()), strict=True):
+        if task := {at: (attempt, folders[at]) for at, attempt in zip(errands, turn, strict=True) if at not in written}:
             (more,) = pool.map(attempt_each, [task], in_threads=first.in_threads)
             written |= more
     advance(n_bytes)

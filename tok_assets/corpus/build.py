@@ -30,6 +30,8 @@ from tok_assets.fingerprints import fingerprint
 from tok_assets.pool import Pool
 from tok_assets.progress import Progress
 
+Groups = dict[str, list[Pack]]  # The packs of each group of files, by its key in `Source.groups`.
+
 
 class Task(NamedTuple):
     pack: Path
@@ -52,7 +54,7 @@ class _Due(NamedTuple):
     task: Task
     n_bytes: int
     source: Source
-    group: list[Pack]  # Takes its pack.
+    key: str  # Of its group of files.
 
 
 def read_corpora(requests: list[Request], pool: Pool, progress: Progress) -> list[Corpus]:
@@ -60,16 +62,17 @@ def read_corpora(requests: list[Request], pool: Pool, progress: Progress) -> lis
 
     Several corpora are read by a single task, so they should be small.
     """
-    all_groups = [_stored_groups(request) for request in requests]
-    work = [due for request, groups in zip(requests, all_groups, strict=True) for due in _due(request, groups)]
-    if work:
-        _read([work] if len(requests) > 1 else [[due] for due in work], pool, progress)
-    return [
-        earlier
-        if earlier and earlier.manifest.signature == source.signature and not any(due.source is source for due in work)
-        else assemble(source, folder, groups)
-        for (source, folder, earlier), groups in zip(requests, all_groups, strict=True)
-    ]
+    stored = {request.source.name: _stored_groups(request) for request in requests}
+    work = [due for request in requests for due in _due(request, stored[request.source.name])]
+    read = _read(work, pool, progress, as_one_task=len(requests) > 1) if work else {}
+
+    def corpus_of(source: Source, folder: Path, earlier: Corpus | None) -> Corpus:
+        if earlier and earlier.manifest.signature == source.signature and source.name not in read:
+            return earlier
+        groups = stored[source.name] | read.get(source.name, {})
+        return assemble(source, folder, {key: groups[key] for key in source.groups})
+
+    return [corpus_of(*request) for request in requests]
 
 
 def read_tasks(some: list[Task]) -> list[Pack]:
@@ -103,7 +106,7 @@ def _read_task(task: Task) -> Pack:
     return pack
 
 
-def assemble(source: Source, folder: Path, groups: dict[str, list[Pack]]) -> Corpus:
+def assemble(source: Source, folder: Path, groups: Groups) -> Corpus:
     tally: Counter[str] = Counter("skipped" if problem.fix else "passed over" for problem in source.left_out)
     spans = []
     for pack, first_line in _numbered(groups.values()):
@@ -135,8 +138,8 @@ def stop_at(problem: Problem, source: Source) -> UserError:
     return UserError(f'{source.root}/{problem} To go on without it, set on_error = "skip".')
 
 
-def _stored_groups(request: Request) -> dict[str, list[Pack]]:
-    """The packs of each of the source's groups of files; none where they are still to be read."""
+def _stored_groups(request: Request) -> Groups:
+    """The earlier groups whose packs are all there."""
     source, folder, earlier = request
     if source.error:
         raise UserError(source.error)
@@ -150,36 +153,39 @@ def _stored_groups(request: Request) -> dict[str, list[Pack]]:
         if name.endswith(".partial"):  # A killed run's. Each attempt has a name of its own.
             (folder / name).unlink(missing_ok=True)
     known = earlier.manifest.groups if earlier else {}
-    known = {key: group for key, group in known.items() if all(pack.name in present for pack in group)}
-    return {key: known.get(key, []) for key in source.groups}
+    return {key: group for key, group in known.items() if all(pack.name in present for pack in group)}
 
 
-def _due(request: Request, groups: dict[str, list[Pack]]) -> Iterator[_Due]:
+def _due(request: Request, stored: Groups) -> Iterator[_Due]:
     source = request.source
     for key, files in source.groups.items():
-        if groups[key]:
+        if key in stored:
             continue
         shares = tasks.slices(source.root, files[0], source.settings) if len(files) == 1 else []
         for share in shares or (None,):
             path = request.folder / f"{fingerprint(key, share)}.pack"
             task = Task(path, source.root, files, share, source.settings, source.is_dataset)
-            yield _Due(task, sum(file.size for file in files) // max(len(shares), 1), source, groups[key])
+            yield _Due(task, sum(file.size for file in files) // max(len(shares), 1), source, key)
 
 
-def _read(batches: list[list[_Due]], pool: Pool, progress: Progress) -> None:
-    work = [due for batch in batches for due in batch]
+def _read(work: list[_Due], pool: Pool, progress: Progress, *, as_one_task: bool) -> dict[str, Groups]:
+    """By the corpus's name."""
     total_bytes = sum(due.n_bytes for due in work)
     pool.expect(total_bytes + tasks.FILE_COST_BYTES * sum(len(due.task.files) for due in work))
     advance = progress.expect("Reading", total_bytes)
     behind = ThreadPoolExecutor(1)  # Its thread ends with its work, and a lost write shows in the checksums.
-    loaded = pool.loading(([due.task for due in batch] for batch in batches), _load_sources)
-    for pack, due in zip(itertools.chain.from_iterable(pool.map_lightly(read_tasks, loaded)), work, strict=True):
+    batches = [[due.task for due in work]] if as_one_task else [[due.task] for due in work]
+    results = pool.map_lightly(read_tasks, pool.loading(batches, _load_sources))
+    read: dict[str, Groups] = {}
+    for pack, due in zip(itertools.chain.from_iterable(results), work, strict=True):
+        group = read.setdefault(due.source.name, {}).setdefault(due.key, [])
         if pack.failure:
-            raise stop_at(_moved(pack.failure, sum(before.n_lines for before in due.group)), due.source)
-        due.group.append(pack)
+            raise stop_at(_moved(pack.failure, sum(before.n_lines for before in group)), due.source)
+        group.append(pack)
         if total_bytes > packs.WRITE_BEHIND_BYTES:
             behind.submit(sync, due.task.pack)
         advance(due.n_bytes)
+    return read
 
 
 def _load_sources(some: list[Task]) -> None:
@@ -244,7 +250,7 @@ def _part(folder: Path, spans: list[Span]) -> Part:
     return Part(packs.digest_of(index), len(index), int(index["size"].sum()), tuple(spans))
 
 
-def _refuse_unclear_archives(source: Source, groups: dict[str, list[Pack]], tally: Counter[str]) -> None:
+def _refuse_unclear_archives(source: Source, groups: Groups, tally: Counter[str]) -> None:
     """What only an archive's members show: held-out data inside it, or its unpacked copy beside it."""
     if not tally["members"]:
         return

@@ -51,7 +51,8 @@ class Block:
         spans = Ranges(self.starts - self.files[0].n_leading, self.stops)
         with ThreadPoolExecutor(1) as reader:  # The next chunk is read while this one is written.
             chunks = (reader.submit(self._chunk, spans, start) for start in range(0, spans.size, CHUNK_TOKENS))
-            yield from (chunk.result() for chunk, _ in pairwise(chain(chunks, [Future[Ids]()])))
+            never_awaited = Future[Ids]()  # Gives the last chunk a successor.
+            yield from (chunk.result() for chunk, _ in pairwise(chain(chunks, [never_awaited])))
 
     def heads(self, length: int) -> tuple[Ids, Int64s]:
         """At most `length` own ids of each document, end to end, and how many each has."""
