@@ -121,6 +121,11 @@ class Project:
         return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def flip(project, path, dataset, at):
+    with h5py.File(project.out / path, "r+") as file:
+        file[dataset][at] ^= 1
+
+
 def jsonl(*texts, field="text"):
     return "".join(json.dumps({field: text}, ensure_ascii=False) + "\n" for text in texts).encode()
 

@@ -6,9 +6,8 @@ import shutil
 import threading
 from pathlib import Path
 
-import h5py
 import pytest
-from support import BYTES, Project, jsonl, prose
+from support import BYTES, Project, flip, jsonl, prose
 
 from tok_assets import fits, pipeline, pool, run, stages
 from tok_assets.arrays import plan
@@ -91,8 +90,7 @@ def test_bad_input_is_named_and_holds_back_no_other_corpus_in_a_refresh(many):
 def test_damage_marks_its_own_file_alone(many):
     many.build()
     good = many.outputs()
-    with h5py.File(many.out / "tokens/c05.h5", "r+") as file:
-        file["hashes"][1] ^= 1
+    flip(many, "tokens/c05.h5", "hashes", 1)
     for path in many.out.glob("counts/*.h5"):
         path.unlink()
     with pytest.raises(Damaged, match=r"tokens/c05\.h5"):
@@ -109,8 +107,7 @@ def test_one_command_repairs_a_run_of_damaged_neighbours(many, asset):
         if asset == "corpus":
             os.truncate(next(many.out.glob(f"corpus/{name}/*.pack")), 0)
         else:
-            with h5py.File(many.out / f"tokens/{name}.h5", "r+") as file:
-                file["hashes"][1] ^= 1
+            flip(many, f"tokens/{name}.h5", "hashes", 1)
         (many.out / ("tokens" if asset == "corpus" else "adaptive") / f"{name}.h5").unlink()
     assert "Making it anew" in many.command("build").said
     assert many.outputs() == good

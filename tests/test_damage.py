@@ -4,7 +4,7 @@ import shutil
 
 import h5py
 import pytest
-from support import Project, jsonl, prose, zipped
+from support import Project, flip, jsonl, prose, zipped
 
 from tok_assets import checks
 from tok_assets.errors import Damaged, UserError
@@ -23,11 +23,6 @@ def built(project, shrink):
 def check(project):
     with project.open_run(keeps_ids=True) as run:
         return verify(run, "a")
-
-
-def flip(project, path, dataset, at):
-    with h5py.File(project.out / path, "r+") as file:
-        file[dataset][at] ^= 1
 
 
 @pytest.mark.parametrize("asset", ["tokens", "adaptive"])

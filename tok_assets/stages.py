@@ -6,7 +6,6 @@ at all where the stored output's fingerprint stands. Most take a bundle: one cor
 
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 
 from tok_assets import checks
 from tok_assets.arrays import count, pack, remap
@@ -118,15 +117,16 @@ def catch_up(
 def _replace_arrays(run: Run, plans: list[Plan], earlier: dict[str | None, ArrayFile]) -> list[ArrayFile]:
     started = time.monotonic()
     written = write_plans(plans, [run.store.folder_for(plan) for plan in plans], run.pool, run.progress)
-    with ExitStack() as on_failure:
-        for plan, new in zip(plans, written, strict=True):
-            if not plan.is_resumable:
-                on_failure.callback(new.file.path.unlink, missing_ok=True)
+    try:
         for plan, new in zip(plans, written, strict=True):
             run.finish_saves(plan.name)
             _keep_earlier_ranks(run, plan, earlier.get(plan.name), new.file)
         files = run.store.publish_arrays(plans, [new.file for new in written])
-        on_failure.pop_all()
+    except BaseException:
+        for plan, new in zip(plans, written, strict=True):
+            if not plan.is_resumable:
+                new.file.path.unlink(missing_ok=True)
+        raise
     for plan, new in zip(plans, written, strict=True):
         run.outcomes[plan.asset, plan.name] = Outcome((time.monotonic() - started) / len(plans), new.reused_share)
     return files
