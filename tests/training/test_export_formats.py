@@ -190,6 +190,13 @@ def test_a_file_outside_the_page_cache_gives_the_same_export(tmp_path, export, m
     assert texts(export("datatrove", TokenFile(path), max_tokens=9000)[0].path) == warm
 
 
+def test_a_shuffled_export_outlives_the_name_of_its_file(tmp_path, export, monkeypatch):
+    file, splits = write_file(tmp_path / "a.h5", numbered(50)), run._splits
+    expected = texts(export("datatrove", file)[0].path)
+    monkeypatch.setattr(run, "_splits", lambda *arguments: file.path.unlink() or splits(*arguments))
+    assert texts(export("datatrove", file)[0].path) == expected
+
+
 @pytest.mark.parametrize("short_bytes", [0, 100])
 def test_every_span_of_a_cold_file_is_asked_for_ahead(tmp_path, monkeypatch, short_bytes):
     asked = []

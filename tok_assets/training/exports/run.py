@@ -68,7 +68,7 @@ def export(
     ]
     with export_folder(Path(out), [file.path.stem for file in files]) as folder:
         if shuffle and not options.max_tokens:
-            warm_cache([file.path for file in files])
+            warm_cache([file.mapped for file in files])
         return [
             written for selection in selections for written in target.write(Job(selection, folder, options, workers))
         ]

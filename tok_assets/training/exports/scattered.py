@@ -3,23 +3,23 @@
 import os
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from pathlib import Path
 
 import numpy as np
 
 from tok_assets.files import LOAD_BYTES, load, prefetch
+from tok_assets.training.mapped import MappedFile
 
 N_PROBES = 16
 SHORT_BYTES = 2 << 10  # For shorter spans, a view of each one's place costs more than a second copy.
 
 
-def warm_cache(paths: Sequence[Path]) -> None:
+def warm_cache(files: Sequence[MappedFile]) -> None:
     """Read the files through once, if memory has room for them. The disk is several times as fast in order."""
-    sizes = [path.stat().st_size for path in paths]
+    sizes = [os.fstat(file.fileno()).st_size for file in files]
     if sum(sizes) <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2:
-        for path, size in zip(paths, sizes, strict=True):
+        for file, size in zip(files, sizes, strict=True):
             for place in range(0, size, LOAD_BYTES):
-                load(path, place, LOAD_BYTES)
+                load(file.path, place, LOAD_BYTES)
 
 
 def read_scattered(fds: list[int], places: list[int], n_bytes: list[int]) -> memoryview:
