@@ -20,9 +20,9 @@ from pathlib import Path
 import numpy as np
 from export_limits import LIMITS, run_limit
 
-from tok_assets.files import descriptor
-from tok_assets.training.exports.options import FORMATS, ExportOptions
-from tok_assets.training.exports.run import export
+from tok_assets.exports.run import export
+from tok_assets.exports.settings import FORMATS, ExportOptions
+from tok_assets.runtime.files import descriptor
 from tok_assets.training.loader import Loader
 from tok_assets.training.reader import TokenFile
 

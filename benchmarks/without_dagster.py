@@ -13,8 +13,8 @@ from tok_assets.cli import prepare_process
 def main(last_asset: str = "") -> None:
     prepare_process()  # Before the imports, as in the command.
     from tok_assets import pipeline, stages
-    from tok_assets.config import load_settings
     from tok_assets.run import Run
+    from tok_assets.settings import load_settings
 
     with Run(load_settings()) as run:
         run.pool.fork_workers()

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import Project
 
-from tok_assets import pool
-from tok_assets.corpus import packs, streams, tasks
+from tok_assets.corpus import segments
+from tok_assets.runtime import pool
+from tok_assets.sources import streams, tasks
 from tok_assets.tokenizer import encoder
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
@@ -26,7 +27,7 @@ def shrink(monkeypatch):
     """Scales every size down, so that a few kilobytes make many blocks, slices, parts, batches and pieces."""
 
     def apply(part_bytes=256):
-        monkeypatch.setattr(packs, "PART_BYTES", part_bytes)
+        monkeypatch.setattr(segments, "PART_BYTES", part_bytes)
         monkeypatch.setattr(streams, "BLOCK_BYTES", max(part_bytes // 2, 64))
         monkeypatch.setattr(tasks, "GROUP_BYTES", 4 * part_bytes)
         monkeypatch.setattr(tasks, "SLICE_BYTES", 4 * part_bytes)

@@ -13,8 +13,8 @@ from pathlib import Path
 import h5py
 
 from tok_assets import pipeline
-from tok_assets.config import load_settings
 from tok_assets.run import Run
+from tok_assets.settings import load_settings
 from tok_assets.tokenizer.spec import BYTE_LETTERS, byte_level_bpe
 
 REPOSITORY = Path(__file__).parent.parent

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 from support import BYTES, Project, flip, jsonl, prose
 
-from tok_assets import fits, pipeline, pool, run, stages
+from tok_assets import fits, pipeline, run, stages
 from tok_assets.arrays import plan
 from tok_assets.arrays.stretches import DamagedFile
-from tok_assets.commands import build as build_command
+from tok_assets.cli import build as build_command
 from tok_assets.corpus import build
 from tok_assets.errors import Damaged, UserError
-from tok_assets.files import random_name
+from tok_assets.runtime import pool
+from tok_assets.runtime.files import random_name
 from tok_assets.tokenizer.encoder import Encoder
 
 TWO_WORKERS = f"{BYTES}[compute]\nworkers = 2\n"
@@ -105,7 +106,7 @@ def test_one_command_repairs_a_run_of_damaged_neighbours(many, asset):
     good = many.outputs()
     for name in list(CORPORA)[:8]:
         if asset == "corpus":
-            os.truncate(next(many.out.glob(f"corpus/{name}/*.pack")), 0)
+            os.truncate(next(many.out.glob(f"corpus/{name}/*.segment")), 0)
         else:
             flip(many, f"tokens/{name}.h5", "hashes", 1)
         (many.out / ("tokens" if asset == "corpus" else "adaptive") / f"{name}.h5").unlink()

@@ -11,7 +11,7 @@ import pytest
 from support import BIN, BYTES, MARK, REPOSITORY, jsonl
 
 from tok_assets import pipeline
-from tok_assets.config import parse_settings
+from tok_assets.settings import parse_settings
 from tok_assets.tokenizer import load
 
 

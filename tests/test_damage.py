@@ -79,7 +79,7 @@ def test_a_damaged_part_is_not_reused(built):
 
 def test_one_command_repairs_a_damaged_corpus_under_damaged_tokens(project):
     project.write({"a.jsonl": jsonl(*TEXTS)}).build()
-    (pack,) = project.out.glob("corpus/a/*.pack")
+    (pack,) = project.out.glob("corpus/a/*.segment")
     pack.write_bytes(pack.read_bytes().replace(b"0.7 ", b"0.8 "))
     flip(project, "tokens/a.h5", "tokens", 500)
     said = project.command("verify", code=1).said
@@ -91,7 +91,7 @@ def test_one_command_repairs_a_damaged_corpus_under_damaged_tokens(project):
 def test_packs_that_a_power_cut_emptied_are_all_found_by_one_run(project, shrink):
     shrink()
     project.write({"a.jsonl": jsonl(*TEXTS)}).build()
-    packs = list(project.out.glob("corpus/a/*.pack"))
+    packs = list(project.out.glob("corpus/a/*.segment"))
     assert len(packs) > 5
     for pack in packs:
         pack.write_bytes(b"")

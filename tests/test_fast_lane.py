@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from support import MARK, byte_tokenizer, prose
 
 import tok_assets
-from tok_assets.config import TokenizerSettings
-from tok_assets.documents import Texts
+from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer import digit_border, fast_lane
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.fast_lane import FastLane, is_allowed
+from tok_assets.tokenizer.settings import TokenizerSettings
 from tok_assets.tokenizer.spec import BYTE_LETTERS, byte_level_bpe, parse_spec, special_token, template
 
 
@@ -60,9 +60,9 @@ def trained(request):
 def test_packed_ids_equal_the_references(trained, documents):
     tokenizer, lane = trained
     texts = ["".join(words) for words in documents]
-    packed = lane.pack(Texts.of([text.encode() for text in texts]))
-    assert packed.tokens.tolist() == by_reference(tokenizer, texts).tolist()
-    assert packed.docs.tolist() == np.flatnonzero(packed.tokens == tokenizer.separator).tolist()
+    encoded = lane.encode_batch(Texts.of([text.encode() for text in texts]))
+    assert encoded.tokens.tolist() == by_reference(tokenizer, texts).tolist()
+    assert encoded.docs.tolist() == np.flatnonzero(encoded.tokens == tokenizer.separator).tolist()
 
 
 @pytest.mark.parametrize("has_start_token", [False, True])
@@ -82,12 +82,12 @@ def test_short_documents_of_any_ends_have_equal_ids(has_start_token):
     lane, joined = lane_of(tokenizer), Texts.of([text.encode() for text in texts])
     borders = np.cumsum(joined.sizes + 3) - joined.sizes - 3
     assert lane._has_digit and digit_border.with_digits(joined.data, borders).count(digit_border.DIGIT) > len(texts) / 2
-    assert np.array_equal(lane.pack(joined).tokens, by_reference(tokenizer, texts))
+    assert np.array_equal(lane.encode_batch(joined).tokens, by_reference(tokenizer, texts))
 
 
 @pytest.mark.parametrize("character", ["\ua8c0", "\ua8d0", "\ua8ff"])
 def test_text_near_the_digit_is_declined(trained, character):
-    assert trained[1].pack(Texts.of([b"a", f"b{character}c".encode()])) is None
+    assert trained[1].encode_batch(Texts.of([b"a", f"b{character}c".encode()])) is None
     assert trained[1].encode(f"b{character}c".encode()) is None
 
 
@@ -96,8 +96,8 @@ def test_a_vocabulary_that_knows_the_digit_does_without_it():
     merges = [[BYTE_LETTERS[byte] for byte in digit_border.DIGIT[1:]]]
     vocab = {token: at for at, token in enumerate([*BYTE_LETTERS.values(), "".join(merges[0]), MARK])}
     tokenizer = describe(byte_level_bpe(vocab, merges, [MARK]), TokenizerSettings(), "in the way")
-    packed = lane_of(tokenizer).pack(Texts.of([text.encode() for text in texts]))
-    assert np.array_equal(packed.tokens, by_reference(tokenizer, texts))
+    encoded = lane_of(tokenizer).encode_batch(Texts.of([text.encode() for text in texts]))
+    assert np.array_equal(encoded.tokens, by_reference(tokenizer, texts))
 
 
 def test_a_token_that_no_merge_reaches_is_not_used():
@@ -105,7 +105,7 @@ def test_a_token_that_no_merge_reaches_is_not_used():
     spec = byte_level_bpe(vocab, [["b", "c"], ["a", "b"], ["ab", "c"]], [MARK])
     tokenizer = describe(spec, TokenizerSettings(), "unreachable")
     assert (
-        lane_of(tokenizer).pack(Texts.of([b"abc", b"xyz"])).tokens.tolist()
+        lane_of(tokenizer).encode_batch(Texts.of([b"abc", b"xyz"])).tokens.tolist()
         == by_reference(tokenizer, ["abc", "xyz"]).tolist()
     )
 
@@ -117,7 +117,7 @@ def test_a_sequence_of_one_step_is_that_step():
 
 
 def test_text_that_holds_the_border_is_declined(trained):
-    assert trained[1].pack(Texts.of([b"a", "b\uffffc".encode()])) is None
+    assert trained[1].encode_batch(Texts.of([b"a", "b\uffffc".encode()])) is None
 
 
 @pytest.mark.parametrize(

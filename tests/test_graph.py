@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from support import MARK, SEPARATOR, TRAINED, Project, byte_tokenizer, jsonl, prose
 
 import tok_assets
-from tok_assets.arrays.file import Reserved, write_file
 from tok_assets.arrays.stretches import Arrays
 from tok_assets.errors import UserError
+from tok_assets.hdf5.file import Reserved, write_file
 from tok_assets.tokenizer import encoder
 from tok_assets.tokenizer.spec import special_token
 

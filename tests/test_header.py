@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 
-from tok_assets.arrays.file import Reserved, write_file
+from tok_assets.hdf5.file import Reserved, write_file
 
 
 def test_plain_h5py_finds_each_attribute_and_dataset(tmp_path):

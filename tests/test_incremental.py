@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import BYTES, TRAINED, Project, jsonl, prose
 
 from tok_assets.arrays import batches
-from tok_assets.corpus import opening
 from tok_assets.errors import UserError
+from tok_assets.sources import opening
 
 EDITS = st.tuples(
     st.sampled_from(["append", "insert", "change", "delete", "repeat", "rename", "remove"]),

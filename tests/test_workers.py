@@ -11,19 +11,19 @@ import pytest
 import tokenizers
 from support import BYTES, MARK, jsonl, prose
 
-from tok_assets import pool
 from tok_assets.arrays import batches
-from tok_assets.config import ComputeSettings
-from tok_assets.corpus.listing import STAT_BATCH
-from tok_assets.pool import Pool
+from tok_assets.runtime import pool
+from tok_assets.runtime.pool import Pool
+from tok_assets.runtime.settings import ComputeSettings
+from tok_assets.sources.listing import STAT_BATCH
 from tok_assets.tokenizer import describe, reference
 from tok_assets.tokenizer.spec import new_spec, special_token
 
 CLOSES_UNDER_LOAD = """
 import threading, time
 from contextlib import suppress
-from tok_assets.config import ComputeSettings
-from tok_assets.pool import Pool
+from tok_assets.runtime.settings import ComputeSettings
+from tok_assets.runtime.pool import Pool
 
 def keep_busy():
     with suppress(Exception):
@@ -112,7 +112,7 @@ def test_workers_list_a_large_folder_and_name_what_they_leave_out(project):
     assert project.command("status").said.split()[-2:] == ["a", "current"]  # It lists without workers.
     project.write({"a/1/4000.txt": "edited"})
     assert "changed: 1/4000.txt" in project.command("status").said
-    os.truncate(next(project.out.glob("corpus/a/*.pack")), 5)
+    os.truncate(next(project.out.glob("corpus/a/*.segment")), 5)
     assert "its files changed" in project.command("status").said
 
 

@@ -8,19 +8,22 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from tok_assets.arrays.pack import plan_tokens
 from tok_assets.arrays.plan import write_plans
-from tok_assets.config import ComputeSettings, ReadSettings, TokenizerSettings, TrainSettings, parse_table
+from tok_assets.arrays.tokens import plan_tokens
 from tok_assets.corpus.build import assemble
 from tok_assets.corpus.model import Corpus
-from tok_assets.corpus.pack_writer import PackWriter
-from tok_assets.corpus.sources import Source
-from tok_assets.corpus.streams import BLOCK_BYTES
+from tok_assets.corpus.segment_writer import SegmentWriter
 from tok_assets.errors import UserError
-from tok_assets.files import publish
-from tok_assets.pool import Pool, batched
-from tok_assets.progress import Progress
+from tok_assets.runtime.files import publish
+from tok_assets.runtime.pool import Pool, batched
+from tok_assets.runtime.progress import Progress
+from tok_assets.runtime.settings import ComputeSettings
+from tok_assets.settings import parse_table
+from tok_assets.sources.discovery import Source
+from tok_assets.sources.settings import ReadSettings
+from tok_assets.sources.streams import BLOCK_BYTES
 from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.tokenizer.settings import TokenizerSettings, TrainSettings
 from tok_assets.training.reader import TokenFile
 
 
@@ -55,7 +58,7 @@ def pack(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent)))
         pool = stack.enter_context(closing(Pool(ComputeSettings(workers))))
         if progress:
-            from tok_assets.terminal import showing
+            from tok_assets.cli.terminal import showing
 
             stack.enter_context(showing(told))
         corpus = _store(texts, folder, told)
@@ -69,8 +72,8 @@ def pack(
 
 def _store(texts: Iterable[str], folder: Path, progress: Progress) -> Corpus:
     """The texts as a corpus, which can be read again and by other processes."""
-    with (folder / "texts.pack").open("wb") as file:
-        writer, n_docs = PackWriter(file.fileno(), "texts.pack", Counter(), dedup=False), 0
+    with (folder / "texts.segment").open("wb") as file:
+        writer, n_docs = SegmentWriter(file.fileno(), "texts.segment", Counter(), dedup=False), 0
         for batch in batched(_in_utf8(texts), lambda text: len(text) + 1, BLOCK_BYTES):
             writer.add(batch, range(n_docs, n_docs + len(batch)), "texts")
             progress.expect("Reading", n_bytes := sum(map(len, batch)))(n_bytes)

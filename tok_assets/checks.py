@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tok_assets.arrays import rank
+from tok_assets.arrays import rank_map as rank
 from tok_assets.arrays.batches import Job
-from tok_assets.arrays.file import ArrayFile
-from tok_assets.arrays.layout import Ids
-from tok_assets.arrays.pack import encoding_of
+from tok_assets.arrays.tokens import encoding_of
 from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged
+from tok_assets.hdf5.file import ArrayFile
+from tok_assets.hdf5.layout import Ids
 from tok_assets.run import Run
 from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Tokenizer

@@ -18,6 +18,11 @@ class Damaged(UserError):
     """Something stored is not as it was written. The next build makes it anew."""
 
 
+def require(holds: bool, message: str) -> None:
+    if not holds:
+        raise UserError(message if message.endswith((".", "?")) else f"{message}.")
+
+
 def printable(text: str) -> str:
     """`text` with each control code spelled out, except tab and newline."""
     return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)

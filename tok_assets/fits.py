@@ -8,15 +8,15 @@ import dataclasses
 import xxhash
 
 from tok_assets import stages
-from tok_assets.arrays import rank
-from tok_assets.arrays.file import ArrayFile
+from tok_assets.arrays import rank_map as rank
 from tok_assets.arrays.plan import Plan
-from tok_assets.config import Settings
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError, listing
-from tok_assets.fingerprints import fingerprint
-from tok_assets.memory import return_freed_memory
+from tok_assets.hdf5.file import ArrayFile
 from tok_assets.run import Outcome, Run
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.memory import return_freed_memory
+from tok_assets.settings import Settings
 from tok_assets.store import Fit, Store
 from tok_assets.tokenizer.model import Tokenizer
 

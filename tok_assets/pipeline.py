@@ -4,12 +4,14 @@ import dataclasses
 from collections.abc import Iterable
 
 from tok_assets import fits, stages
-from tok_assets.arrays.file import ArrayFile
-from tok_assets.config import DEFAULT_TOKENIZER, ExportSettings, Settings
 from tok_assets.errors import UserError
-from tok_assets.fingerprints import fingerprint
+from tok_assets.exports.settings import ExportSettings
+from tok_assets.hdf5.file import ArrayFile
 from tok_assets.run import Outcome, Run
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.settings import Settings
 from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.tokenizer.settings import DEFAULT_TOKENIZER
 
 
 def build(run: Run) -> None:
@@ -56,7 +58,7 @@ def export_inputs(run: Run) -> list[ArrayFile]:
 
 def kept_export_inputs(run: Run) -> list[ArrayFile]:
     """A corpus whose source is gone stays in the exports, as its arrays stay, until a build or `clean`."""
-    from tok_assets.training.exports.folder import read_manifest
+    from tok_assets.exports.folder import read_manifest
 
     manifests = (read_manifest(run.store.export_folder(format)) for format in run.settings.export.formats)
     return _stored_inputs(run, {*run.sources, *(name for manifest in manifests for name in manifest.corpora)})
@@ -87,7 +89,7 @@ def export_fingerprint(format: str, files: list[ArrayFile], settings: ExportSett
 
 
 def save_export(run: Run, format: str, files: list[ArrayFile]) -> None:
-    from tok_assets.training.exports.run import export
+    from tok_assets.exports.run import export
 
     version = export_fingerprint(format, files, run.settings.export)
 

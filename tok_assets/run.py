@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple, Self, TypeVar
 
 from tok_assets.arrays.stretches import DamagedFile
-from tok_assets.config import Settings
-from tok_assets.corpus.sources import Source, discover
 from tok_assets.errors import UserError, suggestion
-from tok_assets.pool import Pool, batched
-from tok_assets.progress import Progress
+from tok_assets.runtime.pool import Pool, batched
+from tok_assets.runtime.progress import Progress
+from tok_assets.settings import Settings
+from tok_assets.sources.discovery import Source, discover
 from tok_assets.store import Store
 
 Item = TypeVar("Item")
@@ -61,7 +61,7 @@ class Run:
 
     @property
     def sources(self) -> dict[str, Source]:
-        return self.once("sources", lambda: discover(self.settings, self.pool))
+        return self.once("sources", lambda: discover(self.settings.sources, self.pool))
 
     def source(self, name: str) -> Source:
         if name in self.sources:

@@ -8,15 +8,17 @@ import time
 from collections.abc import Iterable, Sequence
 
 from tok_assets import checks
-from tok_assets.arrays import count, pack, remap
-from tok_assets.arrays.file import ArrayFile
+from tok_assets.arrays import adaptive as remap
+from tok_assets.arrays import counts as count
+from tok_assets.arrays import tokens as pack
 from tok_assets.arrays.plan import Plan, write_plans
 from tok_assets.corpus.build import Request, read_corpora, report_of
 from tok_assets.corpus.model import Corpus
-from tok_assets.corpus.sources import Source
 from tok_assets.errors import UserError
-from tok_assets.progress import human_bytes
+from tok_assets.hdf5.file import ArrayFile
 from tok_assets.run import Bundle, Outcome, Run
+from tok_assets.runtime.progress import human_bytes
+from tok_assets.sources.discovery import Source
 from tok_assets.tokenizer.model import Tokenizer
 
 
@@ -133,8 +135,8 @@ def _replace_arrays(run: Run, plans: list[Plan], earlier: dict[str | None, Array
 
 
 def _reused_share(corpus: Corpus, earlier: Corpus | None) -> float:
-    kept = {pack.name for pack in earlier.packs()} if earlier else set()
-    reused = sum(span.text_bytes for pack in corpus.packs() if pack.name in kept for span in pack.spans)
+    kept = {each.name for each in earlier.segments()} if earlier else set()
+    reused = sum(span.text_bytes for each in corpus.segments() if each.name in kept for span in each.spans)
     return min(reused / max(corpus.n_bytes, 1), 1)
 
 

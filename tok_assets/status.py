@@ -4,15 +4,15 @@ import os
 from dataclasses import dataclass
 
 from tok_assets import fits, pipeline
-from tok_assets.arrays import rank
-from tok_assets.arrays.count import counts_fingerprint
-from tok_assets.arrays.file import ArrayFile
-from tok_assets.arrays.pack import tokens_fingerprint
-from tok_assets.arrays.remap import adaptive_fingerprint
+from tok_assets.arrays import rank_map as rank
+from tok_assets.arrays.adaptive import adaptive_fingerprint
+from tok_assets.arrays.counts import counts_fingerprint
+from tok_assets.arrays.tokens import tokens_fingerprint
 from tok_assets.corpus.model import Corpus
-from tok_assets.corpus.sources import Source
 from tok_assets.errors import listing
+from tok_assets.hdf5.file import ArrayFile
 from tok_assets.run import Run
+from tok_assets.sources.discovery import Source
 from tok_assets.store import Fit
 
 NOT_BUILT = "not built"
@@ -89,7 +89,7 @@ def _corpus_reasons(run: Run, source: Source, fit: Fit | None, rank_map: ArrayFi
 def _source_reason(run: Run, source: Source, corpus: Corpus | None) -> str | None:
     if source.error or corpus is None:
         return source.error or NOT_BUILT
-    if not {pack.name for pack in corpus.packs()} <= set(os.listdir(corpus.folder)):
+    if not {segment.name for segment in corpus.segments()} <= set(os.listdir(corpus.folder)):
         return "damaged"
     if corpus.manifest.signature == source.signature:
         return None

@@ -20,18 +20,18 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
-from tok_assets.arrays.file import ArrayFile
 from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus, Manifest
-from tok_assets.corpus.problems import Problem
 from tok_assets.errors import Damaged
-from tok_assets.files import atomic, descriptor, make_folder, publish
+from tok_assets.hdf5.file import ArrayFile
+from tok_assets.runtime.files import atomic, descriptor, make_folder, publish
+from tok_assets.sources.problems import Problem
 from tok_assets.tokenizer.model import Facts, Tokenizer
 
 Record = TypeVar("Record")
 
 PARTITIONED_FILES = ("tokens", "counts", "adaptive")
-_PACK_SUFFIXES = (".pack", ".report", ".partial")
+_SEGMENT_SUFFIXES = (".segment", ".pack", ".report", ".partial")  # Format 1 named its segments .pack.
 
 
 class Fit(msgspec.Struct, frozen=True):
@@ -73,7 +73,11 @@ class Store:
     def names(self) -> list[str]:
         """The corpora that have outputs."""
         return sorted(
-            {path.parent.name for name in ("manifest", "*.pack") for path in self.root.glob(f"corpus/*/{name}")}
+            {
+                path.parent.name
+                for name in ("manifest", "*.segment", "*.pack")
+                for path in self.root.glob(f"corpus/*/{name}")
+            }
         )
 
     @contextmanager
@@ -96,7 +100,7 @@ class Store:
         """Delete a corpus's outputs. Its manifest goes last, so that an interrupted removal can be repeated."""
         folder = self.corpus_folder(name)
         files = [self.path(asset, name) for asset in PARTITIONED_FILES]
-        stored = [path for path in folder.iterdir() if path.suffix in _PACK_SUFFIXES]
+        stored = [path for path in folder.iterdir() if path.suffix in _SEGMENT_SUFFIXES]
         for path in (
             *files,
             *map(self._mark_of, files),
@@ -168,9 +172,9 @@ class Store:
         else:
             self.report_path(corpus.name).unlink(missing_ok=True)
         _write_record(corpus.folder / "manifest", corpus.manifest, is_cache=True)
-        used = {Path(pack.name).stem for pack in corpus.packs()}
+        used = {Path(segment.name).stem for segment in corpus.segments()}
         for path in corpus.folder.iterdir():
-            if path.suffix in _PACK_SUFFIXES and path.stem not in used:
+            if path.suffix in _SEGMENT_SUFFIXES and path.stem not in used:
                 path.unlink()
 
     # The tokenizer

@@ -8,20 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from tok_assets import fits
+from tok_assets.arrays.adaptive import adaptive_attributes, remap_in_place
 from tok_assets.arrays.batches import Job
-from tok_assets.arrays.count import add_counts, counts_fingerprint
-from tok_assets.arrays.file import Array, ArrayFile
-from tok_assets.arrays.layout import Int64s
-from tok_assets.arrays.pack import encoding_of, tokens_attributes, tokens_fingerprint
-from tok_assets.arrays.remap import adaptive_attributes, remap_in_place
+from tok_assets.arrays.counts import add_counts, counts_fingerprint
 from tok_assets.arrays.sections import Section, encode_section, sections_of
 from tok_assets.arrays.stretches import Arrays, DamagedFile, Stretch, stretches_of
-from tok_assets.corpus import packs
+from tok_assets.arrays.tokens import encoding_of, tokens_attributes, tokens_fingerprint
+from tok_assets.corpus import segments
 from tok_assets.corpus.build import Request, read_corpora
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
-from tok_assets.pool import batched
+from tok_assets.hdf5.file import Array, ArrayFile
+from tok_assets.hdf5.layout import Int64s
 from tok_assets.run import Run
+from tok_assets.runtime.pool import batched
 from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import Tokenizer
 
@@ -49,7 +49,7 @@ def verify(run: Run, name: str) -> int:
         (corpus,) = read_corpora([Request(run.source(name), scratch)], run.pool, run.progress)
         _require_current(corpus, tokenizer, files)
         _compare(run, corpus, tokenizer, files)
-        for _ in run.pool.map(functools.partial(check_pack, stored.folder), stored.packs()):
+        for _ in run.pool.map(functools.partial(check_segment, stored.folder), stored.segments()):
             pass
     except DamagedFile as error:
         store.mark_damaged(error.path)
@@ -142,11 +142,11 @@ def compare_batch(job: Job, adaptive: ArrayFile | None, batch: list[tuple[Sectio
     return counts
 
 
-def check_pack(folder: Path, pack: packs.Pack) -> None:
+def check_segment(folder: Path, segment: segments.Segment) -> None:
     """Runs on a worker."""
-    for span in pack.spans:
-        packs.check_text(folder, span)
-        packs.read_index(folder, span)
+    for span in segment.spans:
+        segments.check_text(folder, span)
+        segments.read_index(folder, span)
 
 
 def _mismatch(file: ArrayFile, stretch: Stretch, arrays: Arrays) -> Mismatch | None:

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tok_assets.config import ReadSettings
-from tok_assets.corpus import tasks
-from tok_assets.corpus.listing import list_source
-from tok_assets.corpus.problems import Reading
-from tok_assets.corpus.reading import read_files
-from tok_assets.corpus.streams import Piece, Wholes
 from tok_assets.errors import UserError
+from tok_assets.sources import tasks
+from tok_assets.sources.listing import list_source
+from tok_assets.sources.problems import Reading
+from tok_assets.sources.reading import read_files
+from tok_assets.sources.settings import ReadSettings
+from tok_assets.sources.streams import Piece, Wholes
 
 if sys.version_info >= (3, 14):
     from compression import zstd

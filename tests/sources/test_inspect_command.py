@@ -8,7 +8,7 @@ import pytest
 from source_files import A, B, arrow, parquet
 from support import jsonl, prose, tar, zipped
 
-from tok_assets.corpus import preview
+from tok_assets.sources import preview
 
 TEXTS = prose(12_000)
 

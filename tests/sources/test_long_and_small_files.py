@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from source_files import BOM, A, B, C, in_corpus, read_with_lines, refusal
 from support import MARK, jsonl, prose, tar
 
-from tok_assets.corpus import reading, streams
-from tok_assets.corpus.formats import text
 from tok_assets.errors import UserError
+from tok_assets.sources import reading, streams
+from tok_assets.sources.formats import text
 
 LONG = "\n".join([*prose(40), B, C])
 
@@ -21,7 +21,7 @@ LONG = "\n".join([*prose(40), B, C])
 def small_sizes(shrink, monkeypatch):
     shrink()
     monkeypatch.setattr(reading, "SMALL_BYTES", 0)
-    monkeypatch.setattr("tok_assets.corpus.archives.SMALL_BYTES", 0)
+    monkeypatch.setattr("tok_assets.sources.archives.SMALL_BYTES", 0)
 
 
 def test_pieces_make_the_document_that_any_format_gives(project):

@@ -8,8 +8,8 @@ from source_files import BOM
 from support import REPOSITORY
 from test_settings_properties import KEYS
 
-from tok_assets.config import load_settings, parse_settings
 from tok_assets.errors import UserError
+from tok_assets.settings import load_settings, parse_settings
 
 
 @pytest.mark.parametrize(

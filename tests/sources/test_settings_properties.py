@@ -8,10 +8,12 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tok_assets.config import CorpusSettings, Settings, TrainSettings, parse_settings
-from tok_assets.corpus import names
 from tok_assets.errors import UserError, printable
-from tok_assets.fingerprints import fingerprint
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.settings import Settings, parse_settings
+from tok_assets.sources import names
+from tok_assets.sources.settings import CorpusSettings
+from tok_assets.tokenizer.settings import TrainSettings
 
 TABLES = {name: kind for name, kind in typing.get_type_hints(Settings).items() if dataclasses.is_dataclass(kind)}
 TABLES |= {"tokenizer.train": TrainSettings, "corpus.a": CorpusSettings}

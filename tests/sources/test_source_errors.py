@@ -11,9 +11,9 @@ import pytest
 from source_files import CODECS, A, B, C, arrow, in_corpus, parquet, read, read_with_lines, refusal
 from support import MARK, jsonl, tar, zipped
 
-from tok_assets.corpus import archives, reading, streams
-from tok_assets.corpus.formats import delimited
 from tok_assets.errors import UserError
+from tok_assets.sources import archives, reading, streams
+from tok_assets.sources.formats import delimited
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 99\n"
 GOOD = jsonl(*[A] * 76)

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from source_files import BOM, read, read_with_lines
 
-from tok_assets.corpus import streams
 from tok_assets.errors import UserError
+from tok_assets.sources import streams
 
 BITS = ["word", "text", "Núñez", "雨", "7", " ", ",", ", ", ";", "\t", "|", '"', "\n", "\n\n", "\x85", "."]
 CELLS = st.lists(st.sampled_from(BITS), max_size=6).map("".join)

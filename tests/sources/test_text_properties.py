@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from source_files import BOM, read_with_lines
 from support import MARK
 
-from tok_assets.corpus import streams, tasks
+from tok_assets.sources import streams, tasks
 
 MARKERS = [MARK, "", "===", "=", "=a=", "é=", "= ", " ", "\n=\n", "\n\n", "=\n"]
 BITS = ["a", "word ", "é", "🌧", " ", "\t", "\n", "\n", "\n\n", "\r\n", "\r\n\r\n", "\r", "=", "==", "\u2028", "<|"]

@@ -5,7 +5,7 @@ from inspection import clean_outputs
 from large_builds import SETTINGS
 from support import Project, jsonl, prose
 
-from tok_assets.pool import INLINE_BYTES
+from tok_assets.runtime.pool import INLINE_BYTES
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from large_builds import assert_finished, assert_whole, building, wait_for_file
 from processes import free_ports, is_listening, started, wait_for
 from support import BYTES, jsonl, prose
 
-from tok_assets.cluster import Cluster
+from tok_assets.runtime.cluster import Cluster
 
 distributed = pytest.importorskip("distributed")
 

@@ -13,7 +13,7 @@ from large_builds import assert_finished, assert_whole, building, wait_for_file
 from processes import members_of, wait_for
 from support import BIN
 
-from tok_assets.pool import INLINE_BYTES
+from tok_assets.runtime.pool import INLINE_BYTES
 
 
 def test_kills_leave_whole_files_and_no_workers_and_the_next_run_resumes(grown):

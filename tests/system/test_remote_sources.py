@@ -21,7 +21,7 @@ from processes import free_ports, is_listening, program, started, wait_for
 from support import BYTES, jsonl, prose
 
 from tok_assets import UserError
-from tok_assets.corpus import remote
+from tok_assets.sources import remote
 from tok_assets.status import status_of
 
 if sys.version_info >= (3, 14):

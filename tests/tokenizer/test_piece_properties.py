@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import byte_tokenizer
 
-from tok_assets.config import TokenizerSettings
 from tok_assets.tokenizer import encoder
 from tok_assets.tokenizer.describe import describe
+from tok_assets.tokenizer.settings import TokenizerSettings
 
 BITS = [
     *("the", " the", " King", "'s", "'ll", " ΟΔΟΣ", " İ", "é", "e\u0301", " ﬁn", "ǅ", "ª", "x" * 70, "2048", "²", "_"),

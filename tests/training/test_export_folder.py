@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from tok_assets.errors import UserError
-from tok_assets.training.exports import folder as folder_module
-from tok_assets.training.exports.folder import MANIFEST, export_folder
+from tok_assets.exports import folder as folder_module
+from tok_assets.exports.folder import MANIFEST, export_folder
 
 
 def write(out, files):
@@ -54,7 +54,7 @@ def test_a_full_disk_leaves_the_earlier_export(tmp_path, monkeypatch):
 def test_the_next_export_cleans_up_after_a_kill_between_renames(tmp_path):
     script = """
 import os, pathlib, sys
-from tok_assets.training.exports import folder
+from tok_assets.exports import folder
 publish = folder.publish
 folder.publish = lambda *paths: (publish(*paths), os._exit(9))
 with folder.export_folder(pathlib.Path(sys.argv[1])) as out:

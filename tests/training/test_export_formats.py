@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from training_files import BOS, PAD, SEP, as_lists, corpora, numbered, quick, run_peer, start_tokens, stream, write_file
 
 from tok_assets.errors import UserError
-from tok_assets.files import descriptor, release_cache
-from tok_assets.training.exports import run, scattered, selection
-from tok_assets.training.exports.options import FORMATS, ExportOptions
+from tok_assets.exports import run, scattered, selection
+from tok_assets.exports.settings import FORMATS, ExportOptions
+from tok_assets.runtime.files import descriptor, release_cache
 from tok_assets.training.reader import TokenFile
 
 
@@ -149,8 +149,8 @@ def test_npy_and_examples_equal_the_readers(tmp_path, export, small_steps, docs,
 def test_text_is_the_same_from_workers(tmp_path, export, monkeypatch):
     documents = numbered(300, "a")
     file = write_file(tmp_path / "a.h5", documents, adaptive=True, bos=BOS)
-    monkeypatch.setattr("tok_assets.pool.INLINE_BYTES", 0)
-    monkeypatch.setattr("tok_assets.training.exports.decoding.BATCH_TOKENS", 50)
+    monkeypatch.setattr("tok_assets.runtime.pool.INLINE_BYTES", 0)
+    monkeypatch.setattr("tok_assets.exports.decoding.BATCH_TOKENS", 50)
     shards = export("text", file, marker="§", shard_tokens=700)
     assert len(shards) > 1
     assert "".join(shard.path.read_text() for shard in shards) == "".join(f"{text}§\n" for text in documents)

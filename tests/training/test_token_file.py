@@ -77,7 +77,7 @@ print(json.dumps([tokenizers.__version__[:2], [TokenFile(sys.argv[1]).text(index
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
-        ("import tok_assets.training.exports.options", ""),
+        ("import tok_assets.exports.settings", ""),
         (
             "from tok_assets.training.loader import Loader, TokenFile; f = TokenFile(sys.argv[1]); f[0]; "
             "list(f.padded(4)); list(f.examples(4)); list(Loader(f.hold_out(0.5)[0], 4, 2))",

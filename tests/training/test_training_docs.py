@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from training_files import ROOT
 
-from tok_assets.training.exports.options import FORMATS, ExportOptions
+from tok_assets.exports.settings import FORMATS, ExportOptions
 
 MANUAL = (ROOT / "docs/training.md").read_text()
 

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from xxhash import xxh3_64_intdigest
 
-from tok_assets.arrays.layout import FORMAT_VERSION, id_dtype
+from tok_assets.hdf5.layout import FORMAT_VERSION, id_dtype
 from tok_assets.training.reader import TokenFile
 
 ROOT = Path(__file__).parents[2]

@@ -1,1 +1,1 @@
-"""The HDF5 files: their layout, and the stages that write them."""
+"""The stages that write arrays: tokens, counts, the rank map and the adaptive arrays."""

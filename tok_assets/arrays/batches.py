@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tok_assets.arrays.file import ArrayFile
 from tok_assets.arrays.relay import Relay
 from tok_assets.arrays.sections import Section, encode_section, release_text
 from tok_assets.arrays.stretches import Arrays, DamagedFile, Stretch, write_in_turn
-from tok_assets.files import random_name
-from tok_assets.pool import batched
+from tok_assets.hdf5.file import ArrayFile
+from tok_assets.runtime.files import random_name
+from tok_assets.runtime.pool import batched
 from tok_assets.tokenizer.encoder import Encoder
 from tok_assets.tokenizer.engine import Engine
 

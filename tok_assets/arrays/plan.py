@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from tok_assets.arrays.file import ArrayFile
-from tok_assets.config import ComputeSettings
-from tok_assets.files import random_name
-from tok_assets.pool import Pool
-from tok_assets.progress import Advance, Progress
+from tok_assets.hdf5.file import ArrayFile
+from tok_assets.runtime.files import random_name
+from tok_assets.runtime.pool import Pool
+from tok_assets.runtime.progress import Advance, Progress
+from tok_assets.runtime.settings import ComputeSettings
 
 
 class Written(NamedTuple):

@@ -8,7 +8,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from tok_assets.files import descriptor, write_at
+from tok_assets.runtime.files import descriptor, write_at
 
 _SLOT = struct.Struct("<qq")  # A position and its complement, so an empty or half-written slot is never taken for one.
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from tok_assets.arrays.layout import id_dtype
 from tok_assets.arrays.stretches import Arrays, Stretch
-from tok_assets.corpus import packs
+from tok_assets.corpus import segments
 from tok_assets.corpus.model import Corpus, Part
-from tok_assets.documents import Packed
 from tok_assets.errors import UserError
-from tok_assets.files import descriptor, load, release_cache
+from tok_assets.hdf5.layout import id_dtype
+from tok_assets.runtime.files import descriptor, load, release_cache
 from tok_assets.tokenizer.encoder import Encoder
+from tok_assets.tokenizer.model import Encoded
 
 
 class Section(NamedTuple):
@@ -30,8 +30,8 @@ class Section(NamedTuple):
     def n_bytes(self) -> int:
         return self.stop - self.start
 
-    def place_in(self, span: packs.Span) -> tuple[int, int]:
-        """The offset and size of what it takes from the span's pack."""
+    def place_in(self, span: segments.Span) -> tuple[int, int]:
+        """The offset and size of what it takes from the span's segment."""
         if self.part.is_long_document:
             return span.offset + self.start, self.n_bytes
         return span.offset, span.text_bytes + span.index_bytes
@@ -39,7 +39,7 @@ class Section(NamedTuple):
 
 def sections_of(corpus: Corpus, encoding: str) -> Iterator[Section]:
     for part in corpus.manifest.parts:
-        step = packs.max_part_bytes() if part.is_long_document else part.n_bytes
+        step = segments.max_part_bytes() if part.is_long_document else part.n_bytes
         for start in range(0, part.n_bytes, step):
             key = xxhash.xxh3_128_digest(f"{encoding} {start} {step}".encode() + part.digest)
             yield Section(key, part, start, min(start + step, part.n_bytes))
@@ -51,13 +51,13 @@ def load_input(sections: list[Section], folder: Path, dtype: np.dtype[Any]) -> N
         if stored := section.stored:
             load(stored.path, stored.offsets[0], stored.n_tokens * dtype.itemsize)
         for span in () if stored else section.part.spans:
-            load(folder / span.pack, *section.place_in(span))
+            load(folder / span.segment, *section.place_in(span))
 
 
 def release_text(section: Section, folder: Path) -> None:
     """Free its pages, for its ids to take."""
     for span in section.part.spans:
-        with descriptor(folder / span.pack) as fd:
+        with descriptor(folder / span.segment) as fd:
             release_cache(fd, *section.place_in(span))
 
 
@@ -65,26 +65,26 @@ def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
     """`folder` is the corpus's."""
     facts, part = encoder.facts, section.part
     if part.is_long_document:
-        packed, hashes = _encode_long(section, folder, encoder), part.index(folder)["hash"][: section.start == 0]
+        encoded, hashes = _encode_long(section, folder, encoder), part.index(folder)["hash"][: section.start == 0]
     else:
         texts, index = part.read(folder)
-        packed, hashes = encoder.pack(texts), index["hash"]
-    assert packed.tokens.max(initial=0) < facts.vocab_size
-    assert len(packed.docs) == len(hashes) and (packed.tokens[packed.docs] == facts.separator).all()
+        encoded, hashes = encoder.encode_batch(texts), index["hash"]
+    assert encoded.tokens.max(initial=0) < facts.vocab_size
+    assert len(encoded.docs) == len(hashes) and (encoded.tokens[encoded.docs] == facts.separator).all()
     return Arrays(
-        packed.tokens.astype(id_dtype(facts.vocab_size), copy=False), packed.docs, np.ascontiguousarray(hashes)
+        encoded.tokens.astype(id_dtype(facts.vocab_size), copy=False), encoded.docs, np.ascontiguousarray(hashes)
     )
 
 
-def _encode_long(section: Section, folder: Path, encoder: Encoder) -> Packed:
+def _encode_long(section: Section, folder: Path, encoder: Encoder) -> Encoded:
     (span,) = section.part.spans
     if section.checks_text:
-        packs.check_text(folder, span)
-    read = functools.partial(packs.read_range, folder, span)
+        segments.check_text(folder, span)
+    read = functools.partial(segments.read_range, folder, span)
     try:
         pieces = list(encoder.encode_stretch(read, section.part.n_bytes, section.start, section.stop))
     except UserError as error:
-        file, line = packs.origin(span, *packs.read_index(folder, span), 0)
+        file, line = segments.origin(span, *segments.read_index(folder, span), 0)
         raise type(error)(f"{file}:{line}: {error}") from None
     opening = np.array(encoder.facts.opening if section.start == 0 else [], id_dtype(encoder.facts.vocab_size))
-    return Packed(np.concatenate([opening, *pieces]), np.zeros(len(opening[:1]), np.int64))
+    return Encoded(np.concatenate([opening, *pieces]), np.zeros(len(opening[:1]), np.int64))

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from tok_assets.arrays.file import Array, ArrayFile, read_array
-from tok_assets.arrays.layout import Ids, Int64s
 from tok_assets.errors import Damaged, printable
-from tok_assets.files import descriptor, load, release_cache, write_at
-from tok_assets.pool import Pool, batched
+from tok_assets.hdf5.file import Array, ArrayFile, read_array
+from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.runtime.files import descriptor, load, release_cache, write_at
+from tok_assets.runtime.pool import Pool, batched
 
 ROW = np.dtype([("key", "V16"), ("n_tokens", "<i8"), ("n_docs", "<i8"), ("checksum", "<u8")])
 SLICE_TOKENS = 1 << 16  # numpy widens ids to 8 bytes to count or look up; this many stay in the cache.

@@ -1,1 +1,1 @@
-"""From sources to documents to parts. Start at build.py."""
+"""The stored documents. Start at build.py."""

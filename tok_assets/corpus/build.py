@@ -12,29 +12,30 @@ from typing import IO, NamedTuple, cast
 
 import msgspec
 
-from tok_assets.config import ReadSettings
-from tok_assets.corpus import held_out, names, packs, tasks
+from tok_assets.corpus import segments
 from tok_assets.corpus.dedup import drop_repeats
-from tok_assets.corpus.listing import File, is_remote
 from tok_assets.corpus.model import Corpus, Manifest, Part
-from tok_assets.corpus.pack_writer import PackWriter
-from tok_assets.corpus.packs import Pack, Span
-from tok_assets.corpus.problems import BadInput, Problem, Reading
-from tok_assets.corpus.reading import Slice, read_files
-from tok_assets.corpus.sources import Source, unpacked_copy_error
-from tok_assets.corpus.streams import Batch, Piece, Wholes
-from tok_assets.documents import BORDER
+from tok_assets.corpus.segment_writer import SegmentWriter
+from tok_assets.corpus.segments import Segment, Span
 from tok_assets.errors import UserError, printable
-from tok_assets.files import descriptor, load, random_name, sync, syncing
-from tok_assets.fingerprints import fingerprint
-from tok_assets.pool import Pool
-from tok_assets.progress import Progress
+from tok_assets.runtime.files import descriptor, load, random_name, sync, syncing
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.pool import Pool
+from tok_assets.runtime.progress import Progress
+from tok_assets.sources import names, roles, tasks
+from tok_assets.sources.discovery import Source, unpacked_copy_error
+from tok_assets.sources.documents import BORDER
+from tok_assets.sources.listing import File, is_remote
+from tok_assets.sources.problems import BadInput, Problem, Reading
+from tok_assets.sources.reading import Slice, read_files
+from tok_assets.sources.settings import ReadSettings
+from tok_assets.sources.streams import Batch, Piece, Wholes
 
-Groups = dict[str, list[Pack]]  # The packs of each group of files, by its key in `Source.groups`.
+Groups = dict[str, list[Segment]]  # The segments of each group of files, by its key in `Source.groups`.
 
 
 class Task(NamedTuple):
-    pack: Path
+    segment: Path
     root: str
     files: list[File]
     share: Slice | None
@@ -58,7 +59,7 @@ class _Due(NamedTuple):
 
 
 def read_corpora(requests: list[Request], pool: Pool, progress: Progress) -> list[Corpus]:
-    """Write the packs that each folder lacks. An earlier corpus stays whole until the result is saved.
+    """Write the segments that each folder lacks. An earlier corpus stays whole until the result is saved.
 
     Several corpora are read by a single task, so they should be small.
     """
@@ -75,21 +76,21 @@ def read_corpora(requests: list[Request], pool: Pool, progress: Progress) -> lis
     return [corpus_of(*request) for request in requests]
 
 
-def read_tasks(some: list[Task]) -> list[Pack]:
+def read_tasks(some: list[Task]) -> list[Segment]:
     """Runs on a worker. What stops the build is returned, since only the driver knows a slice's line numbers."""
     return [_read_task(task) for task in some]
 
 
-def _read_task(task: Task) -> Pack:
-    if finished := packs.read_summary(task.pack):
-        return finished.pack
-    temporary = task.pack.with_suffix(f".{random_name()}.partial")
+def _read_task(task: Task) -> Segment:
+    if finished := segments.read_summary(task.segment):
+        return finished.segment
+    temporary = task.segment.with_suffix(f".{random_name()}.partial")
     try:
         with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, ExitStack() as stack:
-            if task.share is None and task.files[0].size > packs.WRITE_BEHIND_BYTES:
+            if task.share is None and task.files[0].size > segments.WRITE_BEHIND_BYTES:
                 stack.enter_context(syncing(temporary, is_cache=True))
-            reading = Reading(task.settings, _reporter(task.pack.with_suffix(".report"), stack), task.is_dataset)
-            writer = PackWriter(fd, task.pack.name, reading.tally, dedup=task.settings.dedup)
+            reading = Reading(task.settings, _reporter(task.segment.with_suffix(".report"), stack), task.is_dataset)
+            writer = SegmentWriter(fd, task.segment.name, reading.tally, dedup=task.settings.dedup)
             for batch in read_files(task.root, task.files, reading, task.share):
                 if isinstance(batch, Piece):
                     writer.add_piece(batch, reading.file)
@@ -97,21 +98,21 @@ def _read_task(task: Task) -> Pack:
                     writer.add_wholes(batch)
                 else:
                     writer.add(*cast(Batch, batch), reading.file)
-            pack = writer.finish(task.files, reading.n_lines, reading.first_members)
-        temporary.replace(task.pack)
+            segment = writer.finish(task.files, reading.n_lines, reading.first_members)
+        temporary.replace(task.segment)
     except BadInput as error:
-        return Pack(task.pack.name, [], 0, {}, {}, {}, failure=error.problem)
+        return Segment(task.segment.name, [], 0, {}, {}, {}, failure=error.problem)
     finally:
         temporary.unlink(missing_ok=True)
-    return pack
+    return segment
 
 
 def assemble(source: Source, folder: Path, groups: Groups) -> Corpus:
     tally: Counter[str] = Counter("skipped" if problem.fix else "passed over" for problem in source.left_out)
     spans = []
-    for pack, first_line in _numbered(groups.values()):
-        tally.update(pack.tally)
-        spans += [msgspec.structs.replace(span, first_line=first_line) for span in pack.spans]
+    for segment, first_line in _numbered(groups.values()):
+        tally.update(segment.tally)
+        spans += [msgspec.structs.replace(span, first_line=first_line) for span in segment.spans]
     _refuse_unclear_archives(source, groups, tally)
     if source.settings.dedup:
         spans = drop_repeats(folder, spans)
@@ -127,8 +128,8 @@ def assemble(source: Source, folder: Path, groups: Groups) -> Corpus:
 def report_of(source: Source, corpus: Corpus) -> Iterator[Problem]:
     """Everything that was passed over or skipped, with the reason."""
     yield from map(_printable, source.left_out)
-    for pack, first_line in _numbered(corpus.manifest.groups.values()):
-        path = (corpus.folder / pack.name).with_suffix(".report")
+    for segment, first_line in _numbered(corpus.manifest.groups.values()):
+        path = (corpus.folder / segment.name).with_suffix(".report")
         if path.exists():
             with path.open("rb") as lines:
                 yield from (_moved(msgspec.json.decode(line, type=Problem), first_line) for line in lines)
@@ -139,7 +140,7 @@ def stop_at(problem: Problem, source: Source) -> UserError:
 
 
 def _stored_groups(request: Request) -> Groups:
-    """The earlier groups whose packs are all there."""
+    """The earlier groups whose segments are all there."""
     source, folder, earlier = request
     if source.error:
         raise UserError(source.error)
@@ -153,7 +154,7 @@ def _stored_groups(request: Request) -> Groups:
         if name.endswith(".partial"):  # A killed run's. Each attempt has a name of its own.
             (folder / name).unlink(missing_ok=True)
     known = earlier.manifest.groups if earlier else {}
-    return {key: group for key, group in known.items() if all(pack.name in present for pack in group)}
+    return {key: group for key, group in known.items() if all(segment.name in present for segment in group)}
 
 
 def _due(request: Request, stored: Groups) -> Iterator[_Due]:
@@ -163,7 +164,7 @@ def _due(request: Request, stored: Groups) -> Iterator[_Due]:
             continue
         shares = tasks.slices(source.root, files[0], source.settings) if len(files) == 1 else []
         for share in shares or (None,):
-            path = request.folder / f"{fingerprint(key, share)}.pack"
+            path = request.folder / f"{fingerprint(key, share)}.segment"
             task = Task(path, source.root, files, share, source.settings, source.is_dataset)
             yield _Due(task, sum(file.size for file in files) // max(len(shares), 1), source, key)
 
@@ -177,13 +178,13 @@ def _read(work: list[_Due], pool: Pool, progress: Progress, *, as_one_task: bool
     batches = [[due.task for due in work]] if as_one_task else [[due.task] for due in work]
     results = pool.map_lightly(read_tasks, pool.loading(batches, _load_sources))
     read: dict[str, Groups] = {}
-    for pack, due in zip(itertools.chain.from_iterable(results), work, strict=True):
+    for segment, due in zip(itertools.chain.from_iterable(results), work, strict=True):
         group = read.setdefault(due.source.name, {}).setdefault(due.key, [])
-        if pack.failure:
-            raise stop_at(_moved(pack.failure, sum(before.n_lines for before in group)), due.source)
-        group.append(pack)
-        if total_bytes > packs.WRITE_BEHIND_BYTES:
-            behind.submit(sync, due.task.pack)
+        if segment.failure:
+            raise stop_at(_moved(segment.failure, sum(before.n_lines for before in group)), due.source)
+        group.append(segment)
+        if total_bytes > segments.WRITE_BEHIND_BYTES:
+            behind.submit(sync, due.task.segment)
         advance(due.n_bytes)
     return read
 
@@ -219,13 +220,13 @@ def _moved(problem: Problem, first_line: int) -> Problem:
     return msgspec.structs.replace(problem, line=problem.line + first_line) if problem.line else problem
 
 
-def _numbered(groups: Iterable[list[Pack]]) -> Iterator[tuple[Pack, int]]:
-    """Each pack, with the number of lines in the slices before it."""
+def _numbered(groups: Iterable[list[Segment]]) -> Iterator[tuple[Segment, int]]:
+    """Each segment, with the number of lines in the slices before it."""
     for group in groups:
         first_line = 0
-        for pack in group:
-            yield pack, first_line
-            first_line += pack.n_lines
+        for segment in group:
+            yield segment, first_line
+            first_line += segment.n_lines
 
 
 def _runs(spans: list[Span]) -> Iterator[list[Span]]:
@@ -233,7 +234,7 @@ def _runs(spans: list[Span]) -> Iterator[list[Span]]:
     run: list[Span] = []
     for span in spans:
         if run and (
-            run[-1].ends_part or sum(each.text_bytes for each in run) + span.text_bytes > packs.max_part_bytes()
+            run[-1].ends_part or sum(each.text_bytes for each in run) + span.text_bytes > segments.max_part_bytes()
         ):
             yield run
             run = []
@@ -247,7 +248,7 @@ def _part(folder: Path, spans: list[Span]) -> Part:
     if len(spans) == 1 and not first.keep:
         return Part(first.digest, first.n_docs, first.text_bytes - first.n_docs * len(BORDER), (first,))
     index = Part(b"", 0, 0, tuple(spans)).index(folder)
-    return Part(packs.digest_of(index), len(index), int(index["size"].sum()), tuple(spans))
+    return Part(segments.digest_of(index), len(index), int(index["size"].sum()), tuple(spans))
 
 
 def _refuse_unclear_archives(source: Source, groups: Groups, tally: Counter[str]) -> None:
@@ -255,9 +256,9 @@ def _refuse_unclear_archives(source: Source, groups: Groups, tally: Counter[str]
     if not tally["members"]:
         return
     if source.settings.held_out and source.split == "train":
-        held_out.refuse_splits_in_archives(tally, source.root)
+        roles.refuse_splits_in_archives(tally, source.root)
     paths = {file.path for file in source.files}
-    for pack, _ in _numbered(groups.values()):
-        for archive, member in pack.first_members.items():
+    for segment, _ in _numbered(groups.values()):
+        for archive, member in segment.first_members.items():
             if (copy := posixpath.join(posixpath.dirname(archive), member)) in paths and not names.is_side_file(copy):
                 raise unpacked_copy_error(source.root, archive, copy)

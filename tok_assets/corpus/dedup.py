@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.corpus import packs
+from tok_assets.corpus import segments
 from tok_assets.corpus.model import Corpus
-from tok_assets.corpus.packs import Span
+from tok_assets.corpus.segments import Span
 
 _SAMPLE_DOCS = 1 << 17
 
@@ -19,7 +19,7 @@ def drop_repeats(folder: Path, spans: list[Span]) -> list[Span]:
     n_docs = int(ends[-1]) if spans else 0
     first, second = np.empty(n_docs, np.uint64), np.empty(n_docs, np.uint32)
     for span, end in zip(spans, ends, strict=True):
-        index = packs.read_index(folder, span)[0]
+        index = segments.read_index(folder, span)[0]
         first[end - span.n_docs : end], second[end - span.n_docs : end] = index["hash"], index["second_hash"]
     order = np.lexsort((second, first))  # Stable, so the first of equals comes first.
     keep = np.ones(n_docs, bool)

@@ -6,16 +6,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from tok_assets.corpus import packs
-from tok_assets.corpus.held_out import Split
-from tok_assets.corpus.listing import File
-from tok_assets.corpus.packs import Index, Pack, Span
-from tok_assets.documents import BORDER, Texts
+from tok_assets.corpus import segments
+from tok_assets.corpus.segments import Index, Segment, Span
+from tok_assets.sources.documents import BORDER, Document, Texts
+from tok_assets.sources.listing import File
+from tok_assets.sources.roles import Split
 
 
 class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -28,10 +27,10 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     @property
     def is_long_document(self) -> bool:
-        return self.n_bytes > packs.max_part_bytes() and self.spans[0].n_docs == 1 == len(self.spans)
+        return self.n_bytes > segments.max_part_bytes() and self.spans[0].n_docs == 1 == len(self.spans)
 
     def read(self, folder: Path) -> tuple[Texts, Index]:
-        pieces = [packs.read_texts(folder, span) for span in self.spans]
+        pieces = [segments.read_texts(folder, span) for span in self.spans]
         if len(pieces) == 1:
             return pieces[0]
         texts, indexes = zip(*pieces, strict=True)
@@ -39,7 +38,7 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
         return joined, np.concatenate(indexes)
 
     def index(self, folder: Path) -> Index:
-        return np.concatenate([packs.read_index(folder, span)[0][packs.kept_of(span)] for span in self.spans])
+        return np.concatenate([segments.read_index(folder, span)[0][segments.kept_of(span)] for span in self.spans])
 
 
 class Manifest(msgspec.Struct):
@@ -50,14 +49,8 @@ class Manifest(msgspec.Struct):
     family: str
     source_bytes: int
     tally: dict[str, int]
-    groups: dict[str, list[Pack]]  # By the stamp of the group's files, in order.
+    groups: dict[str, list[Segment]]  # By the stamp of the group's files, in order.
     parts: list[Part]
-
-
-class Document(NamedTuple):
-    text: str
-    file: str
-    line: int
 
 
 @dataclass(frozen=True)
@@ -83,14 +76,14 @@ class Corpus:
     def n_bytes(self) -> int:
         return sum(part.n_bytes for part in self.manifest.parts)
 
-    def packs(self) -> Iterator[Pack]:
-        return (pack for group in self.manifest.groups.values() for pack in group)
+    def segments(self) -> Iterator[Segment]:
+        return (segment for group in self.manifest.groups.values() for segment in group)
 
     def files(self) -> list[File] | None:
-        """The listing that it was read from. None if a pack has lost its share of it."""
+        """The listing that it was read from. None if a segment has lost its share of it."""
         files: list[File] = []
         for group in self.manifest.groups.values():
-            if not (summary := packs.read_summary(self.folder / group[0].name)):
+            if not (summary := segments.read_summary(self.folder / group[0].name)):
                 return None
             paths, sizes, stamps = summary.files
             files += map(File, map(os.fsdecode, paths), sizes, stamps)
@@ -108,12 +101,12 @@ class Corpus:
                 number -= part.n_docs
                 continue
             for span in part.spans:
-                index, names = packs.read_index(self.folder, span)
-                kept = np.arange(span.n_docs)[packs.kept_of(span)]
+                index, names = segments.read_index(self.folder, span)
+                kept = np.arange(span.n_docs)[segments.kept_of(span)]
                 if number < len(kept):
                     at = int(kept[number])
                     start, size = int(index["size"][:at].sum()) + at * len(BORDER), int(index["size"][at])
-                    text = packs.read_range(self.folder, span, start, start + min(size, max_bytes or size))
-                    return Document(text.decode(errors="ignore"), *packs.origin(span, index, names, at))
+                    text = segments.read_range(self.folder, span, start, start + min(size, max_bytes or size))
+                    return Document(text.decode(errors="ignore"), *segments.origin(span, index, names, at))
                 number -= len(kept)
         raise IndexError("no such document")

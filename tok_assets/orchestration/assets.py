@@ -14,12 +14,12 @@ from typing import Any
 import dagster as dg
 
 from tok_assets import fits, pipeline, stages
-from tok_assets.arrays.file import ArrayFile
-from tok_assets.config import Settings
 from tok_assets.corpus.model import Corpus
+from tok_assets.hdf5.file import ArrayFile
 from tok_assets.orchestration.io_managers import CORPUS_IO, EXPORT_IO, HDF5_IO, TOKENIZER_IO
 from tok_assets.orchestration.steps import Event, check_specs, step, stored
 from tok_assets.run import Run
+from tok_assets.settings import Settings
 from tok_assets.tokenizer.model import Tokenizer
 
 Context = dg.AssetExecutionContext

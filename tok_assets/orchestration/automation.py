@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 import dagster as dg
 
-from tok_assets.config import Settings
 from tok_assets.errors import UserError, listing
-from tok_assets.fingerprints import fingerprint
 from tok_assets.orchestration.abandoned import UNFINISHED, fail_abandoned_runs
 from tok_assets.orchestration.jobs import WRITES_TAG, range_tags
 from tok_assets.orchestration.partitions import sync_partitions
 from tok_assets.run import Run
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.settings import Settings
 from tok_assets.status import Status, status_of
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import dagster as dg
 
-from tok_assets.config import Settings
-from tok_assets.files import atomic
+from tok_assets.runtime.files import atomic
+from tok_assets.settings import Settings
 
 # Capturing a step's output would take the terminal away from the progress bar.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}

@@ -6,10 +6,10 @@ from typing import Any
 import dagster as dg
 
 from tok_assets import fits, pipeline, stages
-from tok_assets.arrays.file import ArrayFile
 from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged
+from tok_assets.hdf5.file import ArrayFile
 from tok_assets.orchestration.metadata import metadata_of
 from tok_assets.orchestration.steps import as_failure
 from tok_assets.run import Run

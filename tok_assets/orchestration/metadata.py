@@ -5,9 +5,9 @@ from typing import Any
 import dagster as dg
 import numpy as np
 
-from tok_assets.arrays.file import ArrayFile
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import printable
+from tok_assets.hdf5.file import ArrayFile
 from tok_assets.orchestration import pictures
 from tok_assets.run import Run
 
@@ -67,7 +67,7 @@ def _corpus(run: Run, corpus: Corpus) -> Metadata:
     if corpus.n_docs:
         text, file, line = corpus.document(0, PREVIEW_BYTES)
         metadata["preview"] = dg.MetadataValue.text(printable(f"{file}:{line}: {text}"))
-        metadata["document lengths"] = dg.MetadataValue.md(pictures.document_lengths(corpus.packs()))
+        metadata["document lengths"] = dg.MetadataValue.md(pictures.document_lengths(corpus.segments()))
     return metadata
 
 

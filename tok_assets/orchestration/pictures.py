@@ -7,19 +7,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tok_assets.arrays.layout import Int64s
-from tok_assets.corpus.packs import Pack
-from tok_assets.progress import human_bytes
+from tok_assets.corpus.segments import Segment
+from tok_assets.hdf5.layout import Int64s
+from tok_assets.runtime.progress import human_bytes
 
 _WIDTH, _HEIGHT = 520, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 500, 36, 200
 _INK, _ACCENT = "#4f43dd", "#d9480f"
 
 
-def document_lengths(packs: Iterable[Pack]) -> str:
+def document_lengths(segments: Iterable[Segment]) -> str:
     classes: Counter[int] = Counter()
-    for pack in packs:
-        classes.update(pack.size_classes)
+    for segment in segments:
+        classes.update(segment.size_classes)
     low, most = min(classes), max(classes.values())
     n_bars = max(classes) - low + 1
     step = (_RIGHT - _LEFT) / n_bars

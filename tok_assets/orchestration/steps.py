@@ -11,11 +11,11 @@ from tok_assets import checks, pipeline
 from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError, listing
-from tok_assets.fingerprints import fingerprint
 from tok_assets.orchestration.jobs import FITS
 from tok_assets.orchestration.metadata import metadata_of
-from tok_assets.progress import as_lines
 from tok_assets.run import Run
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.progress import as_lines
 
 Event = dg.Output[Any] | dg.AssetCheckResult | dg.AssetMaterialization
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import dagster as dg
 
-from tok_assets.config import Settings, find_settings_file, load_settings
-from tok_assets.corpus.sources import discover
 from tok_assets.orchestration.abandoned import process_tag
 from tok_assets.orchestration.assets import make_assets
 from tok_assets.orchestration.automation import make_schedule, make_sensor
@@ -16,6 +14,8 @@ from tok_assets.orchestration.jobs import WRITES_TAG, make_jobs
 from tok_assets.orchestration.partitions import corpus_partitions
 from tok_assets.orchestration.steps import as_failure
 from tok_assets.run import Run
+from tok_assets.settings import Settings, find_settings_file, load_settings
+from tok_assets.sources.discovery import discover
 
 
 def dagster_definitions(config: str | Path | None = None) -> dg.Definitions:
@@ -36,7 +36,7 @@ def dagster_definitions(config: str | Path | None = None) -> dg.Definitions:
             yield run
 
     settings = load()
-    graph = graph_definitions(settings, open_run, lambda: list(discover(load())))
+    graph = graph_definitions(settings, open_run, lambda: list(discover(load().sources)))
     jobs: list[Any] = list(graph.jobs or [])
     (refresh,) = (job for job in jobs if job.name == "refresh")
     schedules = [make_schedule(settings, load, refresh)] if settings.refresh.cron else []

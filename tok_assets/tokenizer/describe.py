@@ -5,10 +5,11 @@ from typing import Any
 import msgspec
 from tokenizers import CompiledTokenizer
 
-from tok_assets.config import END_OF_TEXT, TokenizerSettings
 from tok_assets.errors import UserError, listing
-from tok_assets.fingerprints import fingerprint
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.sources.settings import END_OF_TEXT
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Facts, Tokenizer
+from tok_assets.tokenizer.settings import TokenizerSettings
 from tok_assets.tokenizer.spec import Spec, compile_spec, model_type, special_token, with_text_options
 
 END_OF_TEXT_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "<｜end▁of▁sentence｜>", "</s>", "<eos>", "[EOS]", "[SEP]")

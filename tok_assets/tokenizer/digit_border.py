@@ -7,8 +7,8 @@ would, unless a space comes before it. So wherever that holds, a rare digit stan
 
 import numpy as np
 
-from tok_assets.arrays.layout import Int64s
-from tok_assets.documents import BORDER
+from tok_assets.hdf5.layout import Int64s
+from tok_assets.sources.documents import BORDER
 from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec
 
 DIGIT = "\N{SAURASHTRA DIGIT ZERO}".encode()  # As long as the border.

@@ -1,6 +1,6 @@
 """Text to ids. Whichever engine, batch or piece makes them, they are the reference's.
 
-A new engine offers `pack` and `encode` as `FastLane` does, and is chosen in `_fast_lane`.
+A new engine offers `encode_batch` and `encode` as `FastLane` does, and is chosen in `_fast_lane`.
 """
 
 import functools
@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tok_assets.arrays.layout import Ids
-from tok_assets.documents import Packed, Texts
+from tok_assets.hdf5.layout import Ids
+from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer import fast_lane
-from tok_assets.tokenizer.model import Facts
+from tok_assets.tokenizer.model import Encoded, Facts
 from tok_assets.tokenizer.pieces import Read, find_cut, letter_before
 from tok_assets.tokenizer.reference import Reference
 from tok_assets.tokenizer.spec import parse_spec
@@ -40,17 +40,17 @@ class Encoder:
             self._reference = self._reference or Reference(self.json, self.facts.separator)
             return self._reference
 
-    def pack(self, texts: Texts) -> Packed:
+    def encode_batch(self, texts: Texts) -> Encoded:
         with self._lock:
             self._expected_bytes += len(texts.data)
-            if (lane := self._lane()) and (packed := lane.pack(texts)):
-                return packed
+            if (lane := self._lane()) and (encoded := lane.encode_batch(texts)):
+                return encoded
         documents = list(self._encode_each(texts))
         opening = np.array(self.facts.opening)
         lengths = np.fromiter(map(len, documents), np.int64, len(documents)) + len(opening)
         stretches = [opening] * (2 * len(documents))
         stretches[1::2] = documents
-        return Packed(np.concatenate(stretches, dtype=np.uint32, casting="unsafe"), np.cumsum(lengths) - lengths)
+        return Encoded(np.concatenate(stretches, dtype=np.uint32, casting="unsafe"), np.cumsum(lengths) - lengths)
 
     def encode_in_pieces(self, text: bytes) -> Iterator[Ids]:
         return self.encode_stretch(lambda start, stop: text[start:stop], len(text), 0, len(text))

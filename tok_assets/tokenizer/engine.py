@@ -3,7 +3,7 @@
 import threading
 from typing import NamedTuple
 
-from tok_assets.documents import Texts
+from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer.encoder import Encoder
 from tok_assets.tokenizer.model import Facts
 
@@ -36,4 +36,4 @@ class Engine(NamedTuple):
             return encoder
 
     def prepare(self, json: bytes) -> None:
-        self.new_encoder(json).pack(Texts.of([b"a"]))
+        self.new_encoder(json).encode_batch(Texts.of([b"a"]))

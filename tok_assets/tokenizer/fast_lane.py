@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 import psutil
 
-from tok_assets.arrays.layout import Ids, id_dtype
-from tok_assets.documents import BORDER, Packed, Texts
-from tok_assets.memory import return_freed_memory
+from tok_assets.hdf5.layout import Ids, id_dtype
+from tok_assets.runtime.memory import return_freed_memory
+from tok_assets.sources.documents import BORDER, Texts
 from tok_assets.tokenizer import digit_border
-from tok_assets.tokenizer.model import Facts
+from tok_assets.tokenizer.model import Encoded, Facts
 from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, Spec, merge_results, model_type, special_token, steps_of
 
 # Its cache of words never shrinks (100 MB of unique words take 1 GB), so it is dropped
@@ -72,7 +72,7 @@ class FastLane:
         self._process = psutil.Process()
         self._start()
 
-    def pack(self, texts: Texts) -> Packed | None:
+    def encode_batch(self, texts: Texts) -> Encoded | None:
         """None if these texts need the reference."""
         data, ends = texts.data, np.cumsum(texts.sizes + len(BORDER))
         if self._is_disputed(data):
@@ -86,8 +86,8 @@ class FastLane:
             return None
         tokens[docs] = self._facts.separator
         if self._facts.bos < 0:
-            return Packed(tokens, docs)
-        return Packed(np.insert(tokens, docs + 1, self._facts.bos), docs + np.arange(len(docs)))
+            return Encoded(tokens, docs)
+        return Encoded(np.insert(tokens, docs + 1, self._facts.bos), docs + np.arange(len(docs)))
 
     def encode(self, text: bytes) -> Ids | None:
         return None if (BORDER[0] in text and BORDER in text) or self._is_disputed(text) else self._encode(text, [])

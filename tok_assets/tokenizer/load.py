@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from tok_assets.config import DEFAULT_TOKENIZER, TokenizerSettings
 from tok_assets.errors import UserError, listing
 from tok_assets.tokenizer.describe import END_OF_TEXT_TOKENS, describe
 from tok_assets.tokenizer.downgrade import to_version_1
 from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.tokenizer.settings import DEFAULT_TOKENIZER, TokenizerSettings
 from tok_assets.tokenizer.spec import Spec, byte_level_bpe, merge_pairs, new_spec, template
 
 _CONFIG = "tokenizer_config.json"

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tok_assets.arrays.layout import Ids, id_dtype
-from tok_assets.files import atomic
-from tok_assets.fingerprints import fingerprint
+from tok_assets.hdf5.layout import Ids, Int64s, id_dtype
+from tok_assets.runtime.files import atomic
+from tok_assets.runtime.fingerprints import fingerprint
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer
@@ -18,6 +18,13 @@ if TYPE_CHECKING:
     from tok_assets.tokenizer.encoder import Encoder
 
 LARGE_JSON_BYTES = 4 << 20  # Compiled, such a tokenizer takes hundreds of megabytes.
+
+
+class Encoded(NamedTuple):
+    """Ids as `SEP [BOS] doc SEP [BOS] doc ...`, and the position of each separator."""
+
+    tokens: Ids
+    docs: Int64s
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tok_assets.arrays.layout import Ids
 from tok_assets.errors import UserError
-from tok_assets.memory import return_freed_memory
+from tok_assets.hdf5.layout import Ids
+from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.tokenizer.spec import Spec, compile_json, exact_json, merge_pairs, merge_results, model_type, parse_spec
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import tokenizers
 
-from tok_assets.config import TokenizerSettings
 from tok_assets.errors import UserError
-from tok_assets.memory import return_freed_memory
+from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES
+from tok_assets.tokenizer.settings import TokenizerSettings
 
 Spec = dict[str, Any]
 

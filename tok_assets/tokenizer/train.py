@@ -10,14 +10,14 @@ from pathlib import Path
 import ffbpe
 import numpy as np
 
-from tok_assets.config import TokenizerSettings, TrainSettings
 from tok_assets.corpus.model import Corpus
-from tok_assets.documents import Texts
 from tok_assets.errors import UserError
-from tok_assets.pool import Pool, batched
+from tok_assets.runtime.pool import Pool, batched
+from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.tokenizer.pieces import word_borders
+from tok_assets.tokenizer.settings import TokenizerSettings, TrainSettings
 from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, byte_level_bpe, compile_spec, new_spec, template
 from tok_assets.tokenizer.words import count_words
 
@@ -142,5 +142,5 @@ def _assemble(learned: list[str], merges: list[list[str]], settings: TokenizerSe
 def _count_ids(sample: Sample, tokenizer: Tokenizer) -> np.ndarray:
     counts = np.zeros(tokenizer.vocab_size, np.int64)
     for batch in batched((piece for piece, _ in sample()), len):
-        counts += np.bincount(tokenizer.encoder.pack(Texts.of(batch)).tokens, minlength=len(counts))
+        counts += np.bincount(tokenizer.encoder.encode_batch(Texts.of(batch)).tokens, minlength=len(counts))
     return counts

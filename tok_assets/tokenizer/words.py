@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from gigatoken.gigatoken_rs import pretokenized_counts
 
-from tok_assets.files import descriptor
+from tok_assets.runtime.files import descriptor
 
 CALL_BYTES = 320 << 20  # Holds the default sample. Adding up several calls' counts takes a third as long again.
 _BETWEEN_TEXTS = b"\xff"  # No UTF-8 text has this byte.

@@ -4,8 +4,8 @@ import json
 from functools import cached_property
 from typing import Any
 
-from tok_assets.arrays.layout import Ids
 from tok_assets.errors import UserError
+from tok_assets.hdf5.layout import Ids
 
 
 class EmbeddedTokenizer:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tok_assets.arrays.layout import Ids, Int64s
 from tok_assets.errors import UserError
+from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training.arguments import at_least
 
 if TYPE_CHECKING:

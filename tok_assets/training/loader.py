@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tok_assets.arrays.layout import Int64s
 from tok_assets.errors import UserError
+from tok_assets.hdf5.layout import Int64s
 from tok_assets.training.arguments import at_least
 from tok_assets.training.order import Order
 from tok_assets.training.reader import Documents, TokenFile, require_one_vocabulary

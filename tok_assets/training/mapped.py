@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.arrays.layout import Place, open_file, place_of
 from tok_assets.errors import UserError
+from tok_assets.hdf5.layout import Place, open_file, place_of
 
 
 class MappedFile:

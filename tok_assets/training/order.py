@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tok_assets.arrays.layout import Int64s
+from tok_assets.hdf5.layout import Int64s
 from tok_assets.training.ranges import offsets
 from tok_assets.training.shuffle import shuffled
 

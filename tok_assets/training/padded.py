@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tok_assets.arrays.layout import Ids, Int64s
+from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training.arguments import at_least
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from tok_assets.arrays.layout import Int64s
+from tok_assets.hdf5.layout import Int64s
 
 
 class Ranges:

@@ -11,8 +11,8 @@ from typing import Any, Literal, Self
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.arrays.layout import Ids, Int64s
 from tok_assets.errors import UserError
+from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training.embedded import EmbeddedTokenizer
 from tok_assets.training.examples import SHORT_SHARE, ExampleCutter
 from tok_assets.training.mapped import MappedFile

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.arrays.layout import Int64s
+from tok_assets.hdf5.layout import Int64s
 
 Words = npt.NDArray[Any]  # uint64, which wraps around
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.arrays.layout import Int64s
 from tok_assets.errors import UserError
+from tok_assets.hdf5.layout import Int64s
 from tok_assets.training.ranges import Ranges
 from tok_assets.training.reader import Documents, TokenFile, require_one_vocabulary
 

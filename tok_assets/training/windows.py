@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.arrays.layout import Ids, Int64s
+from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training.arguments import at_least
 from tok_assets.training.ranges import cut, expand
 

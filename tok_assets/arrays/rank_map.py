@@ -1,0 +1,110 @@
+"""The `rank_map` stage: ids ordered by falling count, and the cluster borders for an adaptive softmax."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tok_assets.arrays.cutoffs import best_cutoffs
+from tok_assets.arrays.plan import Plan, Written
+from tok_assets.arrays.settings import AdaptiveSettings
+from tok_assets.errors import UserError
+from tok_assets.hdf5.file import ArrayFile, write_file
+from tok_assets.hdf5.layout import Ids, Int64s, id_dtype
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.tokenizer.model import Facts
+
+RANK_VERSION = 1
+DEFAULT_CLUSTERS = 2
+
+
+def ids_by_rank(counts: Int64s) -> Ids:
+    """`inverse`: the most frequent id first; ties go to the lower id."""
+    return np.argsort(-counts, kind="stable").astype(id_dtype(len(counts)))
+
+
+def total_counts(files: Iterable[ArrayFile], vocab_size: int) -> Int64s:
+    return sum((file["counts"] for file in files), np.zeros(vocab_size, np.int64))
+
+
+def rank_fingerprint(inputs: Iterable[str], facts: Facts, settings: AdaptiveSettings) -> str:
+    return fingerprint("rank_map", RANK_VERSION, sorted(inputs), facts.vocabulary, settings_fingerprint(settings))
+
+
+def settings_fingerprint(settings: AdaptiveSettings) -> str:
+    """Whether the map is pinned matters, but not where the pinned file lies."""
+    return fingerprint(bool(settings.load), settings.clusters, settings.cutoffs)
+
+
+def plan_rank_map(counts: Sequence[ArrayFile], facts: Facts, settings: AdaptiveSettings) -> Plan:
+    """Fit the map to the training corpora's counts."""
+    version = rank_fingerprint((file.fingerprint for file in counts), facts, settings)
+    return Plan(
+        "rank_map",
+        None,
+        version,
+        lambda path: _write(path, total_counts(counts, facts.vocab_size), (), facts, settings, version),
+    )
+
+
+def plan_pinned_rank_map(pinned: ArrayFile, facts: Facts, settings: AdaptiveSettings) -> Plan:
+    """Keep the map of an earlier rank_map.h5."""
+    if "tokenizer_vocabulary" not in pinned.attributes:
+        raise UserError(f"{pinned.path} is not a rank map. Set [adaptive] load to a rank_map.h5.")
+    if pinned.attributes["tokenizer_vocabulary"] != facts.vocabulary:
+        raise UserError(
+            f"{pinned.path} was made for another vocabulary than that of {facts.name}. Pin its tokenizer too, "
+            "with [tokenizer] load, or remove [adaptive] load."
+        )
+    if fault := map_fault(pinned):
+        raise UserError(f"{pinned.path} is damaged: {fault}. Restore it, or remove [adaptive] load.")
+    version = rank_fingerprint([meaning_of(pinned)], facts, settings)
+    cutoffs = () if settings.clusters else pinned["cutoffs"].tolist()
+    return Plan(
+        "rank_map", None, version, lambda path: _write(path, pinned["counts"], cutoffs, facts, settings, version)
+    )
+
+
+def meaning_of(rank_map: ArrayFile) -> str:
+    """All that an adaptive file takes from the map. A refit that gives the same ranks leaves it as it is."""
+    return fingerprint(rank_map.attributes["vocabulary"], rank_map["cutoffs"].tolist())
+
+
+def map_fault(rank_map: ArrayFile) -> str | None:
+    inverse = rank_map["inverse"]
+    if not np.array_equal(inverse, ids_by_rank(rank_map["counts"])):
+        return "`inverse` does not list the ids by falling count"
+    if not np.array_equal(rank_map["map"], np.argsort(inverse)):
+        return "`map` is not the permutation that undoes `inverse`"
+    if rank_map.attributes["checksum"] != _checksum(rank_map["counts"], rank_map["cutoffs"]):
+        return "`counts` or `cutoffs` is not as it was written"
+    return None
+
+
+def _write(
+    path: Path, counts: Int64s, kept_cutoffs: Sequence[int], facts: Facts, settings: AdaptiveSettings, version: str
+) -> Written:
+    inverse = ids_by_rank(counts)
+    chosen = settings.cutoffs or kept_cutoffs or best_cutoffs(counts[inverse], settings.clusters or DEFAULT_CLUSTERS)
+    if chosen and chosen[-1] >= facts.vocab_size:
+        raise UserError(f"[adaptive] cutoffs must stay below the vocabulary's size, {facts.vocab_size:,}. Lower them.")
+    cutoffs = np.array(chosen, "<i8")
+    datasets = {
+        "map": np.argsort(inverse).astype(inverse.dtype),
+        "inverse": inverse,
+        "counts": counts,
+        "cutoffs": cutoffs,
+    }
+    attributes = {
+        "fingerprint": version,
+        "vocab_size": facts.vocab_size,
+        "vocabulary": fingerprint(facts.vocabulary, inverse.tobytes()),
+        "tokenizer_vocabulary": facts.vocabulary,
+        "settings": settings_fingerprint(settings),
+        "checksum": _checksum(counts, cutoffs),
+    }
+    return Written(write_file(path, datasets, attributes))
+
+
+def _checksum(counts: Int64s, cutoffs: Int64s) -> str:
+    return fingerprint(counts.tobytes(), cutoffs.tobytes())

@@ -1,0 +1,106 @@
+"""The `tok-assets` command: its arguments and its errors. Each command is a module in `commands/`."""
+
+import argparse
+import atexit
+import dataclasses
+import importlib
+import os
+import resource
+import sys
+import typing
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tok_assets.errors import UserError
+from tok_assets.exports.settings import FORMATS, ExportOptions
+from tok_assets.runtime.memory import collect_seldom
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tok-assets", description="Folders of text to exact, current token arrays.")
+    parser.add_argument(
+        "--config", metavar="FILE", help="the settings (default: $TOK_ASSETS_CONFIG or ./tok-assets.toml)"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, takes_source: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        sub.add_argument("--config", metavar="FILE", default=argparse.SUPPRESS, help="the settings file")
+        sub.set_defaults(source=[])
+        if takes_source:
+            sub.add_argument(
+                "--source", metavar="PATH", action="append", help="one more corpus: a folder, file, glob or URL"
+            )
+        return sub
+
+    def add_corpora(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("corpora", metavar="CORPUS", nargs="*", help="default: all")
+
+    command("build", "build every corpus; the tokenizer and the rank map are refitted if their inputs changed")
+    add_corpora(command("refresh", "bring corpora up to date; ids keep their meaning"))
+    command("inspect", "show what a build would do").add_argument(
+        "path", nargs="?", help="a source, or a corpus's name"
+    )
+    command("status", "say what is current or stale, and why").add_argument(
+        "--json", action="store_true", help="for programs"
+    )
+    show = command("show", "print a document, where it came from, and its tokens")
+    show.add_argument("corpus")
+    show.add_argument("number", type=int, help="from 0")
+    show.add_argument("--all", action="store_true", help="do not cut a long document short")
+    add_corpora(command("verify", "check all outputs against the sources, in full"))
+    export = command("export", "write the arrays in a trainer's format")
+    export.add_argument("format", choices=FORMATS)
+    add_corpora(export)
+    export.add_argument("--out", metavar="DIR", required=True, help="the folder to write to")
+    for option in dataclasses.fields(ExportOptions):
+        choices = typing.get_args(option.type) or None
+        flag, text = f"--{option.name.replace('_', '-')}", option.metadata["help"].replace("%", "%%")
+        if option.type is bool:
+            export.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+        else:
+            export.add_argument(flag, type=type(option.default), choices=choices, help=text)
+    command("clean", "delete the outputs of removed corpora, and unfinished work")
+    command("init", "write commented settings and a workspace.yaml here", takes_source=False)
+    ui = command("ui", "start the Dagster UI and its daemon, on loopback", takes_source=False)
+    ui.add_argument("--port", type=int, default=3000, help="default: 3000")
+    return parser
+
+
+def run_command(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit code."""
+    parser = make_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "corpora") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # argparse takes no more positionals once an option has come between them.
+        arguments.corpora += rest
+    try:
+        return importlib.import_module(f"tok_assets.cli.{arguments.command}").run(arguments) or 0
+    except BrokenPipeError:
+        return 141  # The reader has gone, as with `| head`.
+    except (UserError, OSError) as error:
+        print(f"error: {UserError(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. Earlier outputs are whole, and the next run resumes.", file=sys.stderr)
+        return 130
+
+
+def prepare_process() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here multiplies matrices; its threads spin at start.
+    collect_seldom()
+    sys.setswitchinterval(0.0005)  # The threads that feed the workers share the interpreter with Dagster's import.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    with suppress(ValueError, OSError):  # An export holds every corpus open, and the usual limit is 1,024 files.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
+
+
+def main() -> None:
+    prepare_process()
+    code = run_command()
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    atexit._run_exitfuncs()
+    os._exit(code)  # Everything is closed and synced; taking Dagster's objects apart would add 0.3 s.

@@ -1,0 +1,98 @@
+"""`tok-assets inspect`"""
+
+from argparse import Namespace
+from collections import Counter
+
+from tok_assets import fits
+from tok_assets.cli.common import chosen_corpora, named_source, open_run
+from tok_assets.cli.summary import by_reason, report_passed_over
+from tok_assets.cli.terminal import counted, say, short
+from tok_assets.errors import listing
+from tok_assets.hdf5.layout import id_dtype
+from tok_assets.run import Run
+from tok_assets.runtime.progress import human_bytes
+from tok_assets.sources import names
+from tok_assets.sources.discovery import Source, list_corpus
+from tok_assets.sources.documents import Texts
+from tok_assets.sources.preview import Preview, preview
+from tok_assets.tokenizer.load import load
+from tok_assets.tokenizer.model import Tokenizer
+
+UNTRAINED_BYTES_PER_TOKEN = 3.5
+BYTES_PER_DOCUMENT = {"corpus": 31, "arrays": 16}
+
+
+def run(arguments: Namespace) -> int:
+    with open_run(arguments) as run:
+        if arguments.path and (arguments.path not in run.sources):
+            sources = list_corpus(*named_source(arguments.path), run.settings.sources)
+        else:
+            sources = [run.sources[name] for name in chosen_corpora(run, [arguments.path] if arguments.path else [])]
+    tokenizer = _tokenizer(run)
+    if not arguments.path:
+        report_passed_over(run)
+    passes = [_describe(run, source, tokenizer) for source in sources]
+    return int(not all(passes))
+
+
+def _tokenizer(run: Run) -> Tokenizer | None:
+    """None if it has yet to be trained."""
+    fit, settings = run.store.fit(), run.settings.tokenizer
+    if fits.tokenizer_fault(run.settings, fit) and settings.train:
+        separator = settings.separator or settings.train.eos_token
+        say(f"Tokenizer: a BPE of {settings.train.vocab_size:,} ids, to be trained. Separator: {separator}.")
+        return None
+    tokenizer = (
+        fit.tokenizer if fit and not fits.tokenizer_fault(run.settings, fit) else load(settings, run.settings.root)
+    )
+    say(tokenizer.facts.describe())
+    return tokenizer
+
+
+def _describe(run: Run, source: Source, tokenizer: Tokenizer | None) -> bool:
+    """Returns whether a build would get through what was looked at."""
+    role = "" if source.split == "train" else f", held out as {source.split} data"
+    say(f"\n{source.name}{role}")
+    if source.error:
+        say(f"  error: {source.error}")
+        return False
+    formats = Counter(_format_of(file.path, source) for file in source.files)
+    size = human_bytes(source.n_bytes)
+    kinds = listing(f"{count:,} {kind}" for kind, count in formats.most_common())
+    say(f"  reads        {counted(len(source.files), 'file')} in {short(source.root)}, {size}: {kinds}")
+    for group in by_reason([problem for problem in source.left_out if not problem.fix]):
+        say(f"  passed over  {group}")
+    seen = preview(source)
+    for document in seen.first:
+        say(f"  document     {document.file}:{document.line}  {document.text[:70]!r}{'…' * (len(document.text) > 70)}")
+    problems = [problem for problem in source.left_out if problem.fix] + seen.problems
+    stops = bool(problems) and source.settings.on_error == "fail"
+    for problem in problems[:5]:
+        say(f"  {'error:      ' if stops else 'would skip  '} {problem}")
+    if not stops:
+        say(f"  estimate     {_estimate(run, seen, tokenizer)}")
+    return not stops
+
+
+def _format_of(path: str, source: Source) -> str:
+    inner, codec = names.unwrap(path)
+    extension = names.extension(inner)
+    kind = (
+        extension
+        if extension in ("tar", "zip")
+        else source.settings.format or names.RECORD_FORMATS.get(extension, "text")
+    )
+    return f"{kind}.{codec}" if codec and extension else codec or kind
+
+
+def _estimate(run: Run, seen: Preview, tokenizer: Tokenizer | None) -> str:
+    tokens_per_byte, train = 1 / UNTRAINED_BYTES_PER_TOKEN, run.settings.tokenizer.train
+    if tokenizer and seen.sample:
+        tokens_per_byte = len(tokenizer.encoder.encode_batch(Texts.of(seen.sample)).tokens) / sum(map(len, seen.sample))
+    vocab_size = tokenizer.vocab_size if tokenizer else train.vocab_size if train else 0
+    n_tokens = seen.n_bytes * tokens_per_byte
+    file_bytes = n_tokens * id_dtype(vocab_size).itemsize + seen.n_docs * BYTES_PER_DOCUMENT["arrays"]
+    file_bytes += len(tokenizer.json) if tokenizer else 0
+    disk = seen.n_bytes + seen.n_docs * BYTES_PER_DOCUMENT["corpus"] + file_bytes * (1 + run.settings.adaptive.enabled)
+    rounded = float(f"{n_tokens:.2g}")
+    return f"{human_bytes(seen.n_bytes)} of text, {rounded:,.0f} tokens, {human_bytes(disk)} of disk space"

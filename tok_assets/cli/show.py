@@ -1,0 +1,61 @@
+"""`tok-assets show`"""
+
+import itertools
+import os
+import sys
+from argparse import Namespace
+
+from tok_assets.arrays.tokens import tokens_fingerprint
+from tok_assets.cli.common import settings_of
+from tok_assets.cli.terminal import counted, say
+from tok_assets.errors import UserError, printable, suggestion
+from tok_assets.store import Store
+from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.training.reader import TokenFile
+
+MAX_BYTES = 4000
+MAX_TOKENS = 1000
+_COLOURS = (153, 222, 157, 218, 189)  # Pale backgrounds from the 256-colour palette.
+
+
+def run(arguments: Namespace) -> None:
+    store, name, number = Store(settings_of(arguments).build_folder), arguments.corpus, arguments.number
+    if name not in store.names():
+        raise UserError(f"No corpus `{name}` is built. {suggestion(name, store.names())}")
+    corpus, fit, stored = store.corpus(name), store.fit(), store.arrays("tokens", name)
+    if not (corpus and fit and stored and stored.fingerprint == tokens_fingerprint(corpus, fit.tokenizer)):
+        raise UserError(f"The tokens of `{name}` are missing or out of date. Run `tok-assets refresh`.")
+    if not 0 <= number < corpus.n_docs:
+        raise UserError(f"`{name}` has {counted(corpus.n_docs, 'document')}, numbered from 0. There is no {number}.")
+    text, file, line = corpus.document(number, None if arguments.all else MAX_BYTES)
+    ids = TokenFile(stored.path)[number]
+    shown = ids[: None if arguments.all else MAX_TOKENS].tolist()
+    say(f"{name}, document {number}: {file}:{line}, {counted(len(ids), 'token')}\n\n{text}\n")
+    print(_coloured(_pieces(fit.tokenizer, shown)))
+    say(f"\n{' '.join(map(str, shown))}")
+    if not arguments.all and (len(shown) < len(ids) or len(text.encode()) > MAX_BYTES - 4):
+        say("\nThis is the document's start; --all shows the rest.")
+
+
+def _pieces(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
+    """The text that each token adds. The tokens of one character share a piece."""
+    pieces, start = [], 0
+    for stop in range(1, len(ids) + 1):
+        context = ids[max(start - 1, 0) : start]  # Decoders drop the space before a text's first word.
+        if start and tokenizer.decode(context).endswith("\ufffd"):
+            context = []
+        piece = tokenizer.decode(context + ids[start:stop]).removeprefix(tokenizer.decode(context))
+        if not piece.endswith("\ufffd") or stop - start >= 8 or stop == len(ids):
+            pieces.append(printable(piece))
+            start = stop
+    return pieces
+
+
+def _coloured(pieces: list[str]) -> str:
+    if os.environ.get("NO_COLOR") or not (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")):
+        return "|".join(pieces)
+    painted = (
+        f"\x1b[30;48;5;{colour}m{piece}\x1b[0m".replace("\n", f"↵\x1b[0m\n\x1b[30;48;5;{colour}m")
+        for piece, colour in zip(pieces, itertools.cycle(_COLOURS))
+    )
+    return "".join(painted)

@@ -1,0 +1,34 @@
+"""`tok-assets status`"""
+
+import json
+from argparse import Namespace
+
+from tok_assets.cli.common import open_run
+from tok_assets.cli.summary import report_left_out
+from tok_assets.cli.terminal import table
+from tok_assets.sources.discovery import corpora_folder_entries
+from tok_assets.status import Reasons, status_of
+
+
+def run(arguments: Namespace) -> None:
+    with open_run(arguments) as run:
+        status = status_of(run)
+    if arguments.json:
+        corpora = {
+            name: {"current": name not in status.stale, "split": run.sources[name].split, "assets": _as_json(reasons)}
+            for name, reasons in status.corpora.items()
+        }
+        passed_over = {problem.file: problem.cause for problem in corpora_folder_entries(run.settings.sources)[1]}
+        rest = {"shared": _as_json(status.shared), "removed": status.removed, "passed_over": passed_over}
+        print(json.dumps({"corpora": corpora, **rest}, indent=2))
+        return
+    rows = [[asset, "stale" if reason else "current", reason or ""] for asset, reason in status.shared.items()]
+    for name, reasons in status.corpora.items():
+        stale = [asset for asset, reason in reasons.items() if reason]
+        rows.append([name, "stale", f"{', '.join(stale)}: {reasons[stale[0]]}"] if stale else [name, "current", ""])
+    table(rows)
+    report_left_out(run)
+
+
+def _as_json(reasons: Reasons) -> dict[str, object]:
+    return {asset: {"current": reason is None, "reason": reason} for asset, reason in reasons.items()}

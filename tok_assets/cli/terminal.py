@@ -1,0 +1,68 @@
+"""Output for people: progress, tables and messages. Text from a corpus never acts as markup or a control code."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tok_assets.errors import printable
+from tok_assets.runtime.progress import Progress, Stage, as_lines
+
+
+def say(message: str = "") -> None:
+    print(printable(message), flush=True)
+
+
+def warn(message: str) -> None:
+    sys.stderr.write(f"{printable(message)}\n")
+
+
+def short(path: str | Path) -> str:
+    """A path from the current folder, if it lies inside."""
+    return str(path).removeprefix(os.getcwd() + os.sep)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> None:
+    """Rows in columns, never cut or wrapped, so that paths can be copied. `right` numbers the numeric columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row))
+        say("  ".join(cells).rstrip())
+
+
+@contextmanager
+def showing(progress: Progress) -> Iterator[None]:
+    """Show progress and notices on standard error: bars on a terminal, and plain lines elsewhere."""
+    if not sys.stderr.isatty():
+        progress.on_change.append(as_lines(warn))
+        progress.on_notice.append(warn)
+        yield
+        return
+
+    from rich import console  # fmt: skip
+    from rich import progress as rich
+
+    columns = (
+        rich.TextColumn("{task.description:9}"),
+        rich.BarColumn(),
+        rich.DownloadColumn(),
+        rich.TransferSpeedColumn(),
+        rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+    )
+    bars = rich.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=5)
+    tasks: dict[str, rich.TaskID] = {}
+
+    def update(stage: Stage) -> None:
+        if stage.label not in tasks:
+            tasks[stage.label] = bars.add_task(stage.label, total=stage.total_bytes)
+        bars.update(tasks[stage.label], total=stage.total_bytes, completed=stage.done_bytes)
+
+    progress.on_change.append(update)
+    progress.on_notice.append(lambda notice: bars.console.out(printable(notice), highlight=False))
+    with bars:
+        yield

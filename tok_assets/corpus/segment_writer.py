@@ -1,0 +1,207 @@
+"""Hashes documents, cuts them into spans, and writes them to a segment. `segments.py` has the layout."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import xxhash
+
+from tok_assets.corpus import segments
+from tok_assets.corpus.segments import INDEX, Index, Segment, Span
+from tok_assets.errors import printable
+from tok_assets.hdf5.layout import Int64s
+from tok_assets.runtime.files import write_at
+from tok_assets.sources.documents import BORDER, Texts
+from tok_assets.sources.listing import File, columns_of
+from tok_assets.sources.streams import Piece, Wholes
+
+_FEW_TEXTS = 256  # Smaller batches wait until they add up to these bytes.
+_FLUSH_BYTES = 1 << 19
+_SPACES = [space.encode() for space in map(chr, range(0x3001)) if space.isspace()]  # There is none above U+3000.
+_BLANK = re.compile(rb"(?:[\t-\r\x1c- ]++|%b)*+" % b"|".join(space for space in _SPACES if len(space) > 1))
+_STARTS_SPACE, _ENDS_SPACE = (np.isin(np.arange(256), [space[at] for space in _SPACES]) for at in (0, -1))
+
+
+class _LongHashes:
+    def __init__(self) -> None:
+        self.hash, self.second_hash, self.is_blank = xxhash.xxh3_64(), xxhash.xxh32(), True
+
+
+class SegmentWriter:
+    """Spans end at documents chosen by their hashes, so the same text gets the same borders wherever it stands.
+
+    A document goes through `add`, `_write_texts`, `_write_short` and `_cut`; one too long for a part, `_write_piece`.
+    """
+
+    def __init__(self, fd: int, name: str, tally: Counter[str], *, dedup: bool) -> None:
+        self._fd, self._name, self._tally, self._dedup = fd, name, tally, dedup
+        self._spans: list[Span] = []
+        self._size_classes: Counter[int] = Counter()
+        self._names: list[str] = []
+        self._texts: list[bytes] = []
+        self._lines: list[int] = []
+        self._files: list[int] = []  # Places in `_names`.
+        self._n_waiting_bytes = 0
+        self._long: _LongHashes | None = None
+        self._index: list[Index]
+        self._start_span(0)
+
+    def add(self, texts: list[bytes], lines: Sequence[int], file_name: str) -> None:
+        if len(texts) > _FEW_TEXTS:
+            self._flush()
+            self._names.append(file_name)
+            numbers = np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
+            self._write_texts(texts, numbers, len(self._names) - 1)
+            return
+        self._files += [len(self._names)] * len(texts)
+        self._names.append(file_name)
+        self._texts += texts
+        self._lines += lines
+        self._n_waiting_bytes += sum(map(len, texts)) + 64
+        if self._n_waiting_bytes > _FLUSH_BYTES:
+            self._flush()
+
+    def add_wholes(self, wholes: Wholes) -> None:
+        self._flush()
+        self._names += wholes.paths
+        self._write_texts(wholes.texts, 1, np.arange(len(self._names) - len(wholes.paths), len(self._names)))
+
+    def add_piece(self, piece: Piece, file_name: str) -> None:
+        if piece.is_first:
+            self._flush()
+            self._names.append(file_name)
+        self._write_piece(piece, len(self._names) - 1)
+
+    def finish(
+        self, files: Sequence[File] = (), n_lines: int = 0, first_members: dict[str, str] | None = None
+    ) -> Segment:
+        self._flush()
+        self._end_span(ends_part=False)
+        members = {printable(archive): printable(member) for archive, member in (first_members or {}).items()}
+        segment = Segment(self._name, self._spans, n_lines, dict(self._tally), dict(self._size_classes), members)
+        self._write(segments.summary_of(segment, columns_of(files)))
+        os.ftruncate(self._fd, self._offset + self._text_bytes)
+        return segment
+
+    def _flush(self) -> None:
+        if self._long:  # Its last piece never came.
+            self._drop_long()
+        waiting = self._texts, self._lines, self._files
+        self._texts, self._lines, self._files, self._n_waiting_bytes = [], [], [], 0
+        if waiting[0]:
+            self._write_texts(*waiting)
+
+    def _write_piece(self, piece: Piece, file: int) -> None:
+        """A long document is a span of its own."""
+        if piece.is_first:
+            self._end_span(ends_part=False)
+            self._long = _LongHashes()
+            self._write(BORDER)
+        long = self._long
+        assert long is not None
+        self._write(piece.text)
+        long.hash.update(piece.text)
+        long.second_hash.update(piece.text if self._dedup else b"")
+        long.is_blank = long.is_blank and bool(_BLANK.fullmatch(piece.text))
+        if piece.is_last and long.is_blank:
+            self._tally["empty"] += 1
+            self._drop_long()
+        elif piece.is_last:
+            size, second_hash = self._text_bytes - len(BORDER), long.second_hash.intdigest() * self._dedup
+            self._index = [np.array([(long.hash.intdigest(), piece.line, size, file, second_hash)], INDEX)]
+            self._end_span(ends_part=True)
+            self._long = None
+
+    def _drop_long(self) -> None:
+        self._long = None
+        self._start_span(self._offset)  # What follows overwrites it.
+
+    def _write_texts(self, texts: list[bytes], lines: npt.ArrayLike, files: npt.ArrayLike) -> None:
+        index = np.zeros(len(texts), INDEX)
+        index["line"], index["file"], index["size"] = lines, files, np.fromiter(map(len, texts), np.int64, len(texts))
+        start = 0
+        for at in np.flatnonzero(index["size"] > segments.max_part_bytes()).tolist():
+            self._write_short(texts[start:at], index[start:at])
+            self._write_piece(Piece(texts[at], index["line"][at], is_first=True, is_last=True), index["file"][at])
+            start = at + 1
+        self._write_short(texts[start:] if start else texts, index[start:])
+
+    def _write_short(self, texts: list[bytes], index: Index) -> None:
+        joined = Texts.of(texts, index["size"])
+        if blank := _blank_among(texts, joined):
+            self._tally["empty"] += len(blank)
+            texts, index = [text for at, text in enumerate(texts) if at not in blank], np.delete(index, [*blank])
+            joined = Texts.of(texts, index["size"])
+        index["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+        if self._dedup:  # Among a billion documents, 64 bits alone would drop an innocent one in every 30 builds.
+            index["second_hash"] = np.fromiter(map(xxhash.xxh32_intdigest, texts), np.uint32, len(texts))
+        self._cut(memoryview(joined.data), index, joined.sizes + len(BORDER))
+
+    def _cut(self, data: memoryview, index: Index, sizes: Int64s) -> None:
+        ends = np.cumsum(sizes)
+        # Each byte has the same chance to end a part.
+        chosen = np.flatnonzero(index["hash"] % np.uint64(segments.PART_BYTES) < sizes.astype(np.uint64))
+        start = 0
+        while start < len(index):
+            first_byte = ends[start] - sizes[start]
+            before = first_byte - self._text_bytes
+            least = segments.PART_BYTES // 32 if self._spans else 0  # The first may go on with an earlier task's part.
+            earliest = max(int(np.searchsorted(ends, before + least)), start)
+            by_hash = next(iter(chosen[np.searchsorted(chosen, earliest) :]), len(index))
+            by_size = int(np.searchsorted(ends, before + segments.max_part_bytes(), side="right"))
+            stop = min(by_hash + 1, max(by_size, start + (not self._index)))
+            if stop > start:
+                self._write(data[first_byte : ends[stop - 1]])
+                self._index.append(index[start:stop])
+            if stop < len(index) or by_hash < stop:
+                self._end_span(ends_part=True)
+            start = stop
+
+    def _write(self, data: bytes | memoryview) -> None:
+        write_at(self._fd, data, self._offset + self._text_bytes)
+        self._text_bytes += len(data)
+        self._checksum.update(data)
+
+    def _start_span(self, offset: int) -> None:
+        self._offset: int = offset
+        self._text_bytes: int = 0
+        self._checksum = xxhash.xxh3_64()
+        self._index = []
+
+    def _end_span(self, *, ends_part: bool) -> None:
+        if not self._index:
+            return
+        first, last = int(self._index[0]["file"][0]), int(self._index[-1]["file"][-1])
+        names = os.fsencode("\0".join(self._names[first : last + 1]))
+        stored = bytearray().join([*(rows.data for rows in self._index), names])
+        index = np.frombuffer(stored, INDEX, sum(map(len, self._index)))
+        index["file"] -= first
+        write_at(self._fd, stored, self._offset + self._text_bytes)
+        self._spans.append(
+            Span(
+                self._name,
+                self._offset,
+                self._text_bytes,
+                self._checksum.intdigest(),
+                len(stored),
+                xxhash.xxh3_64_intdigest(stored),
+                len(index),
+                segments.digest_of(index),
+                ends_part,
+            )
+        )
+        n_by_class = np.bincount(np.frexp(index["size"])[1]).tolist()
+        self._size_classes.update({size_class: count for size_class, count in enumerate(n_by_class) if count})
+        self._names[:last] = [""] * last  # An archive can have millions.
+        self._start_span(self._offset + self._text_bytes + len(stored))
+
+
+def _blank_among(texts: list[bytes], joined: Texts) -> set[int]:
+    """The numbers of the texts that are empty or white space. Their first and last bytes rule out nearly all."""
+    data, ends = np.frombuffer(joined.data, np.uint8), np.cumsum(joined.sizes + len(BORDER))
+    few = np.flatnonzero(_ENDS_SPACE.take(data.take(ends - 1)))
+    few = few[_STARTS_SPACE.take(data.take(ends[few] - joined.sizes[few], mode="clip"))]
+    return {*np.flatnonzero(joined.sizes == 0).tolist(), *(at for at in few.tolist() if _BLANK.fullmatch(texts[at]))}

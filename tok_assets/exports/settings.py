@@ -1,0 +1,66 @@
+"""What an export can be asked for. The command's flags and the `[export]` keys are made from these fields."""
+
+from dataclasses import dataclass, field, fields
+from typing import Literal, get_args, get_origin
+
+from tok_assets.errors import UserError, require, suggestion
+
+FORMATS = ("megatron", "nanogpt", "llmc", "datatrove", "npy", "examples", "text")
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    ids: Literal["plain", "adaptive"] = field(
+        default="plain", metadata={"help": "The tokenizer's own ids, or their ranks by frequency."}
+    )
+    validation: float = field(
+        default=0.0,
+        metadata={"help": "Share to split off from corpora without held-out data. 0: none (nanogpt, llmc: 0.01)."},
+    )
+    validation_by: Literal["auto", "hash", "tail"] = field(
+        default="auto", metadata={"help": "How to split it off. auto: the tail for nanogpt and llmc, else by hash."}
+    )
+    shuffle: Literal["auto", "yes", "no"] = field(
+        default="auto", metadata={"help": "Shuffle the documents. auto: for llmc and datatrove, which read in order."}
+    )
+    seed: int = field(default=0, metadata={"help": "Seed of the shuffle and of the examples' lengths."})
+    shard_tokens: int = field(
+        default=0, metadata={"help": "Most tokens in a file. 0: no limit (llmc: 100 million). nanogpt has no shards."}
+    )
+    max_tokens: int = field(default=0, metadata={"help": "Stop after this many training tokens. 0: take all."})
+    max_seq_len: int = field(default=512, metadata={"help": "npy and examples: most ids in a row."})
+    marker: str = field(default="<|endoftext|>", metadata={"help": "text: what ends each document."})
+    lossy_text: bool = field(
+        default=False, metadata={"help": "text: accept what a tokenizer that changes text, such as BERT's, decodes."}
+    )
+    tokenizer_name: str = field(
+        default="", metadata={"help": "datatrove: the name in the metadata. Default: the hub name, or tokenizer.json."}
+    )
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            if get_origin(option.type) is Literal:
+                choices = get_args(option.type)
+                self._require(option.name, getattr(self, option.name) in choices, f"one of {', '.join(choices)}")
+        self._require("validation", 0 <= self.validation < 1, "a share from 0 to below 1, such as 0.01")
+        self._require("seed", 0 <= self.seed < 1 << 64, "a whole number from 0 to below 2**64")
+        self._require("shard_tokens", self.shard_tokens >= 0, "a number of tokens, or 0 for the format's default")
+        self._require("max_tokens", self.max_tokens >= 0, "a number of tokens, or 0 for all")
+        self._require("max_seq_len", self.max_seq_len >= 1, "at least 1")
+        self._require("marker", self.marker.splitlines() == [self.marker], "one line of text")
+        one_line = self.tokenizer_name.splitlines() in ([], [self.tokenizer_name])
+        self._require("tokenizer_name", one_line and "|" not in self.tokenizer_name, "one line without a |")
+
+    def _require(self, name: str, holds: bool, expected: str) -> None:
+        if not holds:
+            raise UserError(f"The export option `{name}` is {getattr(self, name)!r}. Make it {expected}.")
+
+
+@dataclass(frozen=True)
+class ExportSettings(ExportOptions):
+    formats: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.formats:
+            require(name in FORMATS, f"there is no export format `{name}`. {suggestion(name, FORMATS)}")

@@ -1,0 +1,1 @@
+"""The layout of the HDF5 files, on numpy and h5py alone."""

@@ -1,0 +1,1 @@
+"""Workers, Dask, files, progress, and all tuning of the operating system."""

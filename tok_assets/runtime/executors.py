@@ -1,0 +1,82 @@
+"""Starting workers on this machine, as processes or as threads. Each is ended by the `ExitStack` that it is given."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from tok_assets.runtime.memory import collect_seldom, keep_freed_buffers
+
+# Nothing here multiplies matrices. Huge pages take a tenth off a training, whose tables outgrow the processor's.
+_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
+
+def usable_cores() -> int:
+    import loky
+
+    return loky.cpu_count()  # Unlike os.cpu_count, it knows a container's quota.
+
+
+def start_processes(n_processes: int, cleanup: ExitStack) -> Any:
+    """By default loky, unlike multiprocessing, neither forks a threaded process nor runs the caller's script again."""
+    return _loky_executor(n_processes, cleanup, env=_WORKER_ENVIRONMENT)
+
+
+def fork_processes(n_processes: int, cleanup: ExitStack) -> Executor | None:
+    """For a process of our own. None where forking is not safe."""
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return None
+    import loky
+
+    with suppress(OSError):  # So that a thread of ours that wakes does not push a worker off its core.
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    loky.set_loky_pickler("pickle")  # Its default, cloudpickle, calls back into Python for each object.
+    executor = _loky_executor(n_processes, cleanup, context=multiprocessing.get_context("fork"))
+    gc.freeze()  # A worker's collector would write to every page that it shares with this process.
+    executor.submit(int)  # The processes start with the first task.
+    return executor
+
+
+def start_threads(n_threads: int, cleanup: ExitStack) -> Executor:
+    import tokenizers
+
+    cleanup.callback(tokenizers.set_max_threads, tokenizers.get_max_threads())
+    executor = ThreadPoolExecutor(n_threads, "tok-assets-worker", tokenizers.set_max_threads, (1,))
+    cleanup.callback(executor.shutdown, cancel_futures=True)
+    return executor
+
+
+def _loky_executor(n_processes: int, cleanup: ExitStack, **options: Any) -> Any:
+    import loky
+
+    executor = loky.ProcessPoolExecutor(n_processes, initializer=_serve, initargs=(os.getpid(),), **options)
+    cleanup.callback(executor.shutdown, kill_workers=True)
+    return executor
+
+
+def _serve(parent: int) -> None:
+    """Set up a worker: the parent handles Ctrl-C, and the worker ends when the parent does."""
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    collect_seldom()
+    keep_freed_buffers()
+
+    import loky.process_executor
+    import tokenizers
+
+    # loky takes a worker that has grown by 300 MB for a leak and replaces it, but a large tokenizer needs that much.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    tokenizers.set_max_threads(1)  # One process a core beats the library's own threads.

@@ -1,0 +1,162 @@
+"""Where part functions run: in this process, on its cores, or on a Dask cluster."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
+
+from tok_assets.errors import UserError
+from tok_assets.runtime.executors import fork_processes, start_processes, start_threads, usable_cores
+from tok_assets.runtime.settings import ComputeSettings
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
+TASK_BYTES = 8 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
+TASKS_PER_WORKER = 3  # Waiting or running, so that a busy driver leaves no worker idle.
+
+
+class Pool:
+    """One pool for a whole run, shared by its threads. It starts once the run has enough work to gain."""
+
+    def __init__(self, settings: ComputeSettings) -> None:
+        self.n_workers = settings.workers or usable_cores()
+        self.task_bytes = TASK_BYTES
+        self._scheduler = settings.scheduler
+        self._executor: Executor | None = None
+        self._forked: Executor | None = None
+        self._threads: Executor | None = None
+        self._unfinished: set[Future[Any]] = set()
+        self.expected_bytes = 0
+        self._closed = False
+        self._lock = threading.Lock()
+        self._cleanup = ExitStack()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._cleanup.close()
+
+    def fork_workers(self) -> None:
+        """For a process of our own that has no threads yet: forked workers need no imports, which saves 0.3 s."""
+        if self.n_workers > 1 and not self._scheduler:
+            self._forked = fork_processes(self.n_workers, self._cleanup)
+
+    def expect(self, n_bytes: int) -> None:
+        """Announce work on `n_bytes` of text or ids."""
+        with self._lock:
+            self.expected_bytes += n_bytes
+            if self._executor or self._closed or not n_bytes:
+                return
+            if self._scheduler:
+                self._executor = self._connect(self._scheduler)
+            elif self.n_workers > 1 and self.expected_bytes > INLINE_BYTES:
+                self._threads = start_threads(self.n_workers, self._cleanup)
+                self._executor = self._forked or start_processes(self.n_workers, self._cleanup)
+
+    @property
+    def has_idle_process(self) -> bool:
+        """Whether some workers on this machine are busy and others are not."""
+        return not self._scheduler and 0 < len(self._unfinished) < self.n_workers
+
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        is_trivial: Callable[[Item], bool] | None = None,
+        *,
+        in_threads: bool = False,
+    ) -> Generator[Result, None, None]:
+        """Results in order. Items are drawn only a little ahead, so memory stays flat; trivial ones stay here.
+
+        With `in_threads`, threads of this process stand in for workers on this machine.
+        """
+        return self._map(lambda: (in_threads and self._threads) or self._executor, function, items, is_trivial)
+
+    def map_lightly(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        is_trivial: Callable[[Item], bool] | None = None,
+    ) -> Iterator[Result]:
+        """For work that needs no tokenizer, so that forked workers are worth using for however little of it."""
+        return self._map(lambda: self._forked or self._executor, function, items, is_trivial)
+
+    def _map(
+        self,
+        current_executor: Callable[[], Executor | None],
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        is_trivial: Callable[[Item], bool] | None,
+    ) -> Generator[Result, None, None]:
+        running: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                if self._closed:
+                    raise CancelledError
+                if (executor := current_executor()) is None or (is_trivial and is_trivial(item)):
+                    (future := Future[Result]()).set_result(function(item))
+                else:
+                    self._unfinished.add(future := executor.submit(function, item))
+                    future.add_done_callback(self._unfinished.discard)
+                running.append(future)
+                while running and (running[0].done() or len(running) > TASKS_PER_WORKER * self.n_workers):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except BrokenExecutor:
+            raise UserError(
+                "A worker process was killed, most likely for lack of memory. Lower [compute] workers and run again; "
+                "finished parts are kept."
+            ) from None
+        finally:
+            # Nothing writes after we return. Cancelling would crash loky's shutdown, and `wait` sleeps through a close.
+            for future in running:
+                if not self._closed:
+                    with suppress(CancelledError):
+                        future.exception()
+
+    def loading(self, items: Iterable[Item], load: Callable[[Item], None]) -> Iterator[Item]:
+        """The items for `map`, each with its input loaded while it waits its turn, so no worker waits for the disk."""
+        for item in items:
+            if self._executor and not self._scheduler:
+                load(item)
+            yield item
+
+    def apart(self, work: Callable[[], Result], n_bytes: int) -> Result:
+        """Long work that needs much memory, in a process that Ctrl-C can end and that takes the memory with it."""
+        if n_bytes <= INLINE_BYTES:
+            return work()
+        with self._lock:
+            if self._closed:
+                raise CancelledError
+            executor = start_processes(1, self._cleanup)
+        try:
+            return executor.submit(work).result()
+        finally:
+            executor.shutdown(kill_workers=True)
+
+    def _connect(self, address: str) -> Executor:
+        from tok_assets.runtime.cluster import Cluster
+
+        cluster = Cluster(address)
+        self._cleanup.callback(cluster.close)
+        self.n_workers = cluster.n_workers
+        return cluster
+
+
+def batched(items: Iterable[Item], n_bytes_of: Callable[[Item], int], batch_bytes: int = 0) -> Iterator[list[Item]]:
+    """Consecutive items in lists of about `batch_bytes`, by default one task's size."""
+    batch: list[Item] = []
+    n_bytes = 0
+    for item in items:
+        batch.append(item)
+        n_bytes += n_bytes_of(item)
+        if n_bytes >= (batch_bytes or TASK_BYTES):
+            yield batch
+            batch, n_bytes = [], 0
+    if batch:
+        yield batch

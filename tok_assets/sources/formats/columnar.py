@@ -1,0 +1,117 @@
+"""Parquet, and Arrow files and streams. Only the text columns are decoded."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tok_assets.sources.archives import seekable
+from tok_assets.sources.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field, not_text
+from tok_assets.sources.problems import Reading
+from tok_assets.sources.settings import Field
+from tok_assets.sources.streams import BLOCK_BYTES, Batch, only_utf8
+
+_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
+_TEXT_TYPES = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null")
+
+
+def row_group_sizes(stream: io.BufferedReader) -> list[int]:
+    """Empty if the file cannot be read; the reader will say why."""
+    try:
+        metadata = pq.ParquetFile(stream).metadata
+    except _ERRORS:
+        return []
+    return [metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)]
+
+
+def read_parquet(stream: io.BufferedReader, reading: Reading, groups: range | None = None) -> Iterator[Batch]:
+    try:
+        file = pq.ParquetFile(
+            seekable(stream, reading), buffer_size=BLOCK_BYTES >> 2, pre_buffer=False, page_checksum_verification=True
+        )
+        paths = _paths(file.schema_arrow, reading)
+        columns = list({path[0] for path in paths})
+        for group in groups or range(file.num_row_groups):
+            sizes = file.metadata.row_group(group)
+            n_rows = min(max(sizes.num_rows * BLOCK_BYTES // max(sizes.total_byte_size, 1), 1), 1 << 14)
+            for rows in file.iter_batches(n_rows, [group], columns, use_threads=False):
+                yield _texts(rows, paths, reading)
+    except _ERRORS as error:
+        raise reading.refusal(f"not a whole Parquet file ({error})", "Fetch the file again.") from None
+
+
+def read_arrow(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    try:
+        if stream.peek().startswith(b"ARROW1"):
+            file = pa.ipc.open_file(seekable(stream, reading))
+            batches = map(file.get_batch, range(file.num_record_batches))
+        else:
+            batches = file = pa.ipc.open_stream(_Gradual(stream))
+        paths = _paths(file.schema, reading)
+        for whole in batches:
+            rows = whole.select(list({path[0] for path in paths}))
+            rows.validate(full=True)  # The reader trusts the file's offsets, and a wrong one would crash the process.
+            n_rows = max(rows.num_rows * BLOCK_BYTES // max(rows.nbytes, 1), 1)
+            for start in range(0, rows.num_rows, n_rows):
+                yield _texts(rows.slice(start, n_rows), paths, reading)
+    except _ERRORS as error:
+        raise reading.refusal(f"not a whole Arrow file ({error})", "Fetch the file again.") from None
+
+
+class _Gradual:
+    """A stream that takes memory only for bytes that exist, whatever length a damaged file declares."""
+
+    closed = False
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream = stream
+
+    def read(self, n_bytes: int) -> bytes:
+        blocks = []
+        while n_bytes > 0 and (block := self._stream.read(min(n_bytes, 64 << 20))):
+            blocks.append(block)
+            n_bytes -= len(block)
+        return b"".join(blocks)
+
+
+def _paths(schema: pa.Schema, reading: Reading) -> list[list[str]]:
+    """For each field, its column's name and then the names inside it."""
+    fields = reading.settings.fields
+    return [
+        _path(field, schema, reading) for field in ((1,) if fields == DEFAULT_FIELDS and len(schema) == 1 else fields)
+    ]
+
+
+def _path(field: Field, schema: pa.Schema, reading: Reading) -> list[str]:
+    is_dotted = isinstance(field, str) and column_number(field, schema.names) is None
+    kind, path = pa.struct(schema), []
+    for key in str(field).split(".") if is_dotted else [field]:
+        inner = list(kind) if pa.types.is_struct(kind) else []
+        if (at := column_number(key, [column.name for column in inner])) is None:
+            present = [leaf.name for column in schema for leaf in column.flatten()]
+            raise reading.refusal(*missing_field(field, present))
+        kind = inner[at].type
+        path.append(inner[at].name)
+    if str(kind.value_type if pa.types.is_dictionary(kind) else kind) not in _TEXT_TYPES:
+        raise reading.refusal(*not_text(field, f"{kind}"))
+    return path
+
+
+def _texts(rows: pa.RecordBatch, paths: list[list[str]], reading: Reading) -> Batch:
+    columns, is_valid = [], True
+    for path in paths:
+        column: Any = rows.column(path[0])
+        for name in path[1:]:
+            column = column.flatten()[column.type.get_field_index(name)]
+        column = column.cast(pa.large_binary()).fill_null(b"")
+        try:
+            column.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            is_valid = False
+        columns.append(column.to_numpy(zero_copy_only=False).tolist())
+    texts = columns[0] if len(columns) == 1 else [join_fields(values) for values in zip(*columns, strict=True)]
+    lines = range(reading.n_lines + 1, reading.n_lines + 1 + len(texts))
+    reading.n_lines += len(texts)
+    return (texts, lines) if is_valid else only_utf8(texts, lines, reading, by_line=False)

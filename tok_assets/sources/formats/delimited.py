@@ -1,0 +1,257 @@
+"""CSV and TSV, as programs write them and as spreadsheets save them.
+
+Cells are parsed as Latin-1, which keeps their UTF-8 bytes as they are and is the fastest way through `csv`.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tok_assets.sources.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field
+from tok_assets.sources.problems import Reading
+from tok_assets.sources.settings import Field
+from tok_assets.sources.streams import BLOCK_BYTES, Batch, after_last_line, chunks, first_bad_byte, only_utf8
+
+MAX_CELL_BYTES = 64 << 20  # A quote that is never closed makes one cell of the rest, at eight times its size.
+
+_SAMPLE_ROWS = 50  # The header is looked for among these.
+_SAMPLE_BYTES = 16 << 20  # How far the sample follows a quoted cell of many lines.
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\uffff"  # Not in Latin-1. In a table with one column, commas are text.
+_QUOTED = re.compile(r'"[^"]*+"?|\n')  # And the line's end.
+_COLUMN_NAME = re.compile(r"(?![\d\s.,-]+$)(\S+ ){0,3}\S*(?<![.!?])")
+
+Row = tuple[int, list[str] | str]  # The line on which it starts, and its cells or why it has none.
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    has_quotes: bool = True
+    skips_spaces: bool = False
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
+    header: list[str]  # Empty if there is none.
+    header_line: int
+    width: int
+    columns: list[int]
+
+
+def read(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool) -> Iterator[Batch]:
+    csv.field_size_limit(MAX_CELL_BYTES)
+    blocks = (io.BytesIO(chunk.data) for chunk in chunks(stream, after_last_line, reading))
+    lines = itertools.chain.from_iterable(io.TextIOWrapper(block, "latin-1", newline="\n") for block in blocks)
+    sample = _sample(lines)
+    layout = _find_layout(sample, is_tsv, reading)
+    if layout is None:
+        if any(text.strip(f'{_DELIMITERS}" \t\n') for text in lines):
+            raise reading.refusal(f"its first {len(sample):,} rows are empty", "Remove them.", 1)
+        return
+    dialect, header, header_line, width, columns = layout
+    texts: list[bytes] = []
+    starts: list[int] = []
+    n_bytes = 0
+    for line, cells in _rows(itertools.chain(sample, lines), dialect):
+        if line <= header_line:
+            if line < header_line and _n_filled(cells):
+                reading.pass_over(reading.file, "a row above the header", line)
+        elif isinstance(cells, str):
+            reading.reject_record(line, f"broken quoting ({cells})", 'Close the quote, and write one in a cell as "".')
+        elif len(cells) != width and (len(cells) < width or _n_filled(cells[width:])):
+            if _n_filled(cells):
+                cause = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, not {width}"
+                reading.reject_record(line, cause, f"Put quotes around a cell that holds {dialect.delimiter!r}.")
+        elif width > 1 and cells == header:  # As left by joining files with `cat`.
+            reading.pass_over(reading.file, "the header again", line)
+        else:
+            if len(columns) == 1:
+                texts.append(cells[columns[0]].encode("latin-1"))
+            else:
+                texts.append(join_fields(cells[column].encode("latin-1") for column in columns))
+            starts.append(line)
+            n_bytes += len(texts[-1]) + 1
+            if n_bytes > BLOCK_BYTES:
+                yield _checked(texts, starts, reading)
+                texts, starts, n_bytes = [], [], 0
+    yield _checked(texts, starts, reading)
+
+
+def _sample(lines: Iterator[str]) -> list[str]:
+    """The first lines. If they ended inside a quoted cell, its lines would pass for rows."""
+    sample: list[str] = []
+    n_quotes = n_bytes = 0
+    for text in lines:
+        sample.append(text)
+        n_quotes += text.count('"')
+        n_bytes += len(text) + 64  # With what a string costs.
+        if (len(sample) >= 20 * _SAMPLE_ROWS and n_quotes % 2 == 0) or n_bytes > _SAMPLE_BYTES:
+            break
+    return sample
+
+
+def _checked(texts: list[bytes], starts: list[int], reading: Reading) -> Batch:
+    is_valid = first_bad_byte(b"\n".join(texts)) is None
+    return (texts, starts) if is_valid else only_utf8(texts, starts, reading, by_line=True)
+
+
+def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
+    """After a row with broken quotes, reading goes on at its second line, so that it swallows no others."""
+    source = iter(lines)
+    again: deque[str] = deque()
+    taken: list[str] = []
+    line = 1
+    while True:
+        quoting = csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE
+        options = {"delimiter": dialect.delimiter, "quoting": quoting, "skipinitialspace": dialect.skips_spaces}
+        replayed = (again.popleft() for _ in range(len(again)))
+        noted = itertools.filterfalse(taken.append, itertools.chain(replayed, source))  # No Python call for each line.
+        try:
+            for cells in csv.reader(noted, strict=True, **options):  # type: ignore[arg-type]
+                if len(taken) > 1 and dialect.delimiter == "\t" and _are_whole_rows(taken, cells):
+                    yield from enumerate((text.removesuffix("\n").split("\t") for text in taken), line)
+                else:
+                    yield line, cells
+                line += len(taken)
+                taken.clear()
+            return
+        except csv.Error as error:
+            # Many TSV files have no quoting at all, and a quote in them is text.
+            is_text = dialect.delimiter == "\t" and "field limit" not in str(error)
+            yield line, taken[0].removesuffix("\n").split("\t") if is_text else _explain(error)
+            again.extendleft(reversed(taken[1:]))
+            taken.clear()
+            line += 1
+
+
+def _are_whole_rows(lines: list[str], cells: list[str]) -> bool:
+    """In a TSV file without quoting, a quotation that runs over several rows parses as one quoted cell."""
+    if len(cells) == 1 or any(("\t" in cell) != ("\n" in cell) for cell in cells):
+        return False
+    return all(text.count("\t") == len(cells) - 1 and text[0] != "\t" and '""' not in text for text in lines)
+
+
+def _explain(error: csv.Error) -> str:
+    if "field limit" in str(error):
+        return f"a quote is not closed within {MAX_CELL_BYTES >> 20} MiB; a longer cell needs JSON Lines"
+    return "a quote is never closed" if "end of data" in str(error) else "text follows a closing quote"
+
+
+def _find_layout(sample: list[str], is_tsv: bool, reading: Reading) -> Layout | None:
+    """None for a file without rows."""
+    settings = reading.settings
+    dialects = {delimiter: _dialect(sample, delimiter) for delimiter in (*_DELIMITERS, _NO_DELIMITER)}
+    one_column = dialects["\t" if is_tsv else _NO_DELIMITER]  # TSV keeps its own rule for quotes.
+    tables = {dialect: _first_rows(sample, dialect) for dialect in dialects.values()}
+    if any(not rows and _is_sound(sample, dialect) for dialect, rows in tables.items()):
+        return None
+    if settings.header is not False and any(isinstance(field, str) for field in settings.fields):
+        named = (_named_layout(dialect, rows, settings.fields) for dialect, rows in tables.items())
+        if found := [layout for layout in named if layout and (layout.width > 1 or layout.dialect == one_column)]:
+            return max(found, key=lambda layout: _credibility(layout, tables[layout.dialect], sample))
+    # Without a name to go by, commas in a TSV file are text.
+    usable = [dialect for dialect, rows in tables.items() if rows and (dialect == one_column or not is_tsv)]
+    if not usable:
+        raise reading.refusal("broken quoting", 'Close the quote, and write one in a cell as "".', 1)
+    dialect = max(usable, key=lambda dialect: (_regularity(tables[dialect]), dialect == one_column))
+    return _layout_by_place(dialect, tables[dialect], reading)
+
+
+def _credibility(layout: Layout, rows: list[tuple[int, list[str]]], sample: list[str]) -> tuple[bool, float, int]:
+    """Below broken quoting, what looks like a header is likely a line of a quoted cell."""
+    return _is_sound(sample[: layout.header_line], layout.dialect), _fit(rows, layout.width), -layout.header_line
+
+
+def _is_sound(lines: list[str], dialect: Dialect) -> bool:
+    return all(isinstance(cells, list) for _, cells in _rows(lines, dialect))
+
+
+def _dialect(sample: list[str], delimiter: str) -> Dialect:
+    if delimiter == "\t":
+        try:
+            deque(csv.reader(sample, delimiter=delimiter, strict=True), maxlen=0)
+        except csv.Error as error:
+            return Dialect(delimiter, has_quotes="end of data" in str(error))  # The sample may end inside a cell.
+        return Dialect(delimiter)
+    if not any(f"{delimiter} " in text for text in sample):
+        return Dialect(delimiter)
+    first_lines = (sample[line - 1] for line, _ in _first_rows(sample, Dialect(delimiter, skips_spaces=True)))
+    later_cells = [cell for text in first_lines for cell in _QUOTED.sub("", text).split(delimiter)[1:] if cell]
+    return Dialect(delimiter, skips_spaces=bool(later_cells) and all(cell[0] == " " for cell in later_cells))
+
+
+def _first_rows(sample: list[str], dialect: Dialect) -> list[tuple[int, list[str]]]:
+    rows = ((line, cells) for line, cells in _rows(sample, dialect) if isinstance(cells, list) and _n_filled(cells))
+    return list(itertools.islice(rows, _SAMPLE_ROWS))
+
+
+def _named_layout(dialect: Dialect, rows: list[tuple[int, list[str]]], fields: tuple[Field, ...]) -> Layout | None:
+    """The first row that names the fields, if all above it are titles: shorter, or set off by an empty row.
+
+    A row of data can hold the word "text" too, and then the real header is above it.
+    """
+    widest_above = 0
+    ends = [line + sum(cell.count("\n") for cell in cells) for line, cells in rows]
+    gaps = [False, *(line > end + 1 for (line, _), end in zip(rows[1:], ends, strict=False)), False]
+    for at, (line, cells) in enumerate(rows):
+        columns = [column_number(field, _names(cells)) for field in fields]
+        filled = [place for place, cell in enumerate(cells, 1) if cell.strip(" \t")]
+        width = filled[-1] if len(filled) > 1 else 1  # pandas leaves the first column's name empty.
+        is_set_off = at <= 3 and gaps[at] and not gaps[at + 1] and not any(map(str.isdigit, cells))
+        if None not in columns and (widest_above < width or is_set_off):
+            return Layout(dialect, cells, line, len(cells), [column for column in columns if column is not None])
+        widest_above = max(widest_above, width)
+    return None
+
+
+def _layout_by_place(dialect: Dialect, rows: list[tuple[int, list[str]]], reading: Reading) -> Layout:
+    """For column numbers and tables of one column. Without `header`, a first row that may be data stops the build."""
+    settings = reading.settings
+    line, cells = rows[0]
+    if settings.header is not False:  # Titles have one cell.
+        line, cells = next((row for row in rows[:5] if _n_filled(row[1]) > 1), rows[0])
+    names = _names(cells)
+    is_single = settings.fields == DEFAULT_FIELDS and len(cells) == 1
+    columns = []
+    for field in (1,) if is_single else settings.fields:
+        if settings.header is False and isinstance(field, str):
+            raise reading.refusal("with header = false, columns have no names", "Set text_field to a column number.")
+        if (column := column_number(field, names)) is None:
+            cause, fix = missing_field(field, names)
+            raise reading.refusal(cause, f"{fix} If there is no header, set header = false and a column number.", line)
+        columns.append(column)
+    if settings.header is False:
+        return Layout(dialect, [], 0, len(cells), columns)
+    pattern = re.compile(r"[\w-]+") if is_single else _COLUMN_NAME
+    if settings.header is None and not all(pattern.fullmatch(name.strip()) for name in names):
+        cause = f"the first row, {dialect.delimiter.join(names)!r:.80}, may be a header or a document"
+        raise reading.refusal(cause, "Set header = true or header = false.", line)
+    return Layout(dialect, cells, line, len(cells), columns)
+
+
+def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[bool, float]:
+    """Ranks the delimiters: the right one divides the first rows, and nearly all rows alike."""
+    widths = [len(cells) for _, cells in rows]
+    width = max(widths, key=widths.count)
+    if width == 1:
+        return False, widths.count(1) / len(widths)
+    # A single word on top is the name of the only column, unless a row of names follows it.
+    has_title = " " in rows[0][1][0] or all(map(str.isidentifier, rows[widths.index(width)][1]))
+    is_table = _fit(rows, width) > 0.7 and (widths[0] > 1 or has_title)
+    return is_table, _fit(rows, width) if is_table else 0.0
+
+
+def _fit(rows: list[tuple[int, list[str]]], width: int) -> float:
+    return sum(len(cells) == width for _, cells in rows) / len(rows)
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [cell.encode("latin-1").decode(errors="replace") for cell in cells]
+
+
+def _n_filled(cells: list[str] | str) -> int:
+    return sum(1 for cell in cells if cell.strip(" \t"))

@@ -1,0 +1,196 @@
+"""The files of a source, from the listing alone."""
+
+import functools
+import itertools
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from tok_assets.errors import UserError
+from tok_assets.runtime.pool import Pool
+from tok_assets.sources import names
+from tok_assets.sources.problems import Problem
+from tok_assets.sources.settings import ReadSettings
+
+STAT_BATCH = 2048  # Files for one task.
+
+
+class File(msgspec.Struct, frozen=True, gc=False):
+    path: str  # Relative to the source's root.
+    size: int
+    stamp: int | str  # Changes whenever the content may have. It decides only whether the file is read again.
+
+
+@dataclass
+class Listing:
+    root: str  # A folder or URL.
+    files: list[File] = field(default_factory=list)
+    left_out: list[Problem] = field(default_factory=list)
+
+    def apply_filters(self, settings: ReadSettings) -> None:
+        files, self.files = self.files, []
+        for file in files:
+            if why := names.filter_reason(file.path, settings, may_hold_files=names.may_be_archive(file.path)):
+                self.left_out.append(Problem(file.path, 0, why))
+            else:
+                self.files.append(file)
+
+
+class Columns(NamedTuple):
+    """Files as they are stored and fingerprinted."""
+
+    paths: list[bytes]
+    sizes: list[int]
+    stamps: list[int | str]
+
+
+class _Found(NamedTuple):
+    """In columns, which pass between processes faster than files do."""
+
+    paths: list[str]
+    sizes: list[int]
+    stamps: list[int]
+    left_out: list[Problem]
+
+
+class SourceChanged(UserError):
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} changed while it was being read. Wait until it is fully written, then run again."
+
+
+def encoded_paths(files: Sequence[File]) -> list[bytes]:
+    """Names need not be valid UTF-8."""
+    return os.fsencode("\0".join([file.path for file in files])).split(b"\0") if files else []
+
+
+def columns_of(files: Sequence[File]) -> Columns:
+    return Columns(encoded_paths(files), [file.size for file in files], [file.stamp for file in files])
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location
+
+
+def split_glob(location: str) -> tuple[str, str]:
+    """The folder before the first wildcard, and the pattern after it."""
+    wildcard = re.search(r"[*?\[]", location)
+    if wildcard is None or os.path.lexists(location):
+        return location, ""
+    folder = location[: wildcard.start()].rpartition("/")[0]
+    return folder or "/", location[len(folder) + 1 :]
+
+
+def list_source(location: str, settings: ReadSettings, build_folder: Path, pool: Pool | None = None) -> Listing:
+    """All files of a folder, file, glob or URL, in the order of their relative paths."""
+    if is_remote(location):
+        from tok_assets.sources.remote import list_remote
+
+        listing = list_remote(location, settings)
+    else:
+        listing = _list_local(location, settings, os.path.realpath(build_folder), pool)
+    if settings.include or settings.exclude:
+        listing.apply_filters(settings)
+    listing.files.sort(key=attrgetter("path"))
+    listing.left_out.sort(key=lambda problem: problem.file)
+    return listing
+
+
+def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: Pool | None) -> Listing:
+    root, glob = split_glob(location)
+    if not os.path.lexists(root):
+        raise UserError(f"{location} does not exist. Check the path, or mount its disk.")
+    if Path(os.path.realpath(root)).is_relative_to(build_folder):
+        raise UserError(f"{location} is inside the build folder. Move it, or set [paths] build to another folder.")
+    listing = Listing(root if os.path.isdir(root) else os.path.dirname(root))
+    # Without `**`, a glob says at each depth which folders are worth a visit.
+    levels = [] if "**" in glob else glob.split("/")
+
+    def walk(path: str, above: tuple[str, ...]) -> Iterator[str]:
+        """The paths of all but the folders that it enters."""
+        real = os.path.realpath(os.path.join(root, path))
+        if real in above or Path(real).is_relative_to(build_folder):
+            listing.left_out.append(
+                Problem(path, 0, "a link to a folder above" if real in above else "the build folder")
+            )
+            return
+        folder, inner_folders = path and f"{path}/", []
+        try:
+            with os.scandir(real) as entries:
+                for entry in sorted(entries, key=attrgetter("name")):  # Later passes then go through memory in order.
+                    inner = folder + entry.name
+                    is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # A link may loop.
+                    if glob and not _may_match(inner, glob, levels, is_folder=is_folder):
+                        continue
+                    if is_folder and not names.clutter_reason(entry.name):
+                        inner_folders.append(inner)
+                    else:
+                        yield inner
+        except OSError as error:
+            listing.left_out += _unlisted(listing.root, path, error, settings)
+        for inner in inner_folders:
+            yield from walk(inner, (*above, real))
+
+    paths = walk("", ()) if listing.root == root else iter([os.path.basename(root)])
+    batches = iter(lambda: list(itertools.islice(paths, STAT_BATCH)), [])
+    look_at = functools.partial(_look_at, listing.root, settings, is_named=listing.root != root)
+    for found in (
+        pool.map_lightly(look_at, batches, lambda batch: len(batch) < STAT_BATCH) if pool else map(look_at, batches)
+    ):
+        listing.files += map(File, *found[:3])
+        listing.left_out += found.left_out
+    if glob and not listing.files and not listing.left_out:
+        raise UserError(f"No file matches {location}. Check the pattern, or mount its disk.")
+    return listing
+
+
+def _look_at(root: str, settings: ReadSettings, paths: list[str], *, is_named: bool) -> _Found:
+    """May run on a worker. A file that the settings name is read, whatever its name."""
+    found, folder = _Found([], [], [], []), os.path.join(root, "")
+    for path in paths:
+        if not is_named and (reason := names.clutter_reason(path.rpartition("/")[2])):
+            found.left_out.append(Problem(path, 0, reason))
+            continue
+        try:
+            status = os.stat(folder + path)
+        except OSError as error:
+            found.left_out.extend(_unlisted(root, path, error, settings))
+            continue
+        if stat.S_ISREG(status.st_mode):
+            found.paths.append(path)
+            found.sizes.append(status.st_size)
+            found.stamps.append(local_stamp(status))
+        else:
+            found.left_out.append(Problem(path, 0, "not a regular file", "Remove it, or `exclude` it."))
+    return found
+
+
+def _unlisted(root: str, path: str, error: OSError, settings: ReadSettings) -> list[Problem]:
+    """Nothing if it was removed just now."""
+    full = os.path.join(root, path)
+    if isinstance(error, FileNotFoundError) and not os.path.lexists(full):
+        return []
+    if why := names.filter_reason(path, settings, may_hold_files=os.path.isdir(full)):
+        return [Problem(path, 0, why)]
+    is_dead_link = os.path.islink(full) and not os.path.exists(full)
+    cause = "a link to nothing" if is_dead_link else f"cannot be listed ({error.strerror})"
+    return [Problem(path, 0, cause, "Repair it, or `exclude` it.")]
+
+
+def _may_match(path: str, glob: str, levels: list[str], *, is_folder: bool) -> bool:
+    if is_folder:
+        return not levels or names.matches(path, "/".join(levels[: path.count("/") + 1]), anchored=True)
+    return names.matches(path, glob, anchored=True)
+
+
+def local_stamp(status: os.stat_result) -> int:
+    return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino))  # Of numbers, the same in any process.

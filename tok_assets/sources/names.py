@@ -1,0 +1,116 @@
+"""What a file's name says: its format and compression, and whether it is text to train on at all."""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from tok_assets.sources.settings import Format, ReadSettings
+
+CODECS = {"gz": "gz", "gzip": "gz", "bz2": "bz2", "xz": "xz", "zst": "zst", "zstd": "zst"}
+RECORD_FORMATS: dict[str, Format] = {
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "json",
+    "csv": "csv",
+    "tsv": "tsv",
+    "parquet": "parquet",
+    "arrow": "arrow",
+    "feather": "arrow",
+}
+_COMPRESSED_TARS = {"tgz": "gz", "tbz2": "bz2", "txz": "xz", "tzst": "zst"}
+_WRAPPERS = {"tar", "zip", *CODECS, *_COMPRESSED_TARS}
+
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
+_BACKUPS = ("~", ".bak", ".orig", ".swp", ".swo")
+_DOWNLOADS = (".part", ".partial", ".crdownload", ".download", ".incomplete", ".tmp", ".aria2")
+_SIDE_FILE = re.compile(
+    rf"(readme|licen[cs]e|copying)(?!\.({'|'.join(sorted({*RECORD_FORMATS, *_WRAPPERS}))})$)"  # license.jsonl is data.
+    r"([._-]\w{1,12})?(\.(md|txt|rst))?|dataset_(infos?|dict)\.json|state\.json"
+    r"|cache-.*\.arrow|metadata\.csv|_success|_(common_)?metadata",
+    re.IGNORECASE,
+)
+
+
+def extension(path: str) -> str:
+    _, dot, ending = path.rpartition(".")
+    return ending.lower() if dot and "/" not in ending else ""
+
+
+def is_text_extension(ending: str) -> bool:
+    return ending not in _WRAPPERS and ending not in RECORD_FORMATS
+
+
+def unwrap(path: str) -> tuple[str, str | None]:
+    """The name of what a file holds, and its codec: `a.tgz` gives `a.tar` and `gz`."""
+    ending = extension(path)
+    if ending in _COMPRESSED_TARS:
+        return path[: -len(ending)] + "tar", _COMPRESSED_TARS[ending]
+    return (path[: -len(ending) - 1], CODECS[ending]) if ending in CODECS else (path, None)
+
+
+def unpacked_name(path: str) -> str:
+    """The file or folder that unpacking would make."""
+    while (ending := extension(path)) in _WRAPPERS:
+        path = path[: -len(ending) - 1]
+    return path
+
+
+def has_packed(paths: Iterable[str]) -> bool:
+    """Whether any might be an archive or a compressed file."""
+    return not _WRAPPERS.isdisjoint(map(str.lower, {path.rpartition(".")[2] for path in paths}))
+
+
+def may_be_archive(path: str) -> bool:
+    """OpenWebText's `*_data.xz` are tars, which only their content shows."""
+    inner, codec = unwrap(path)
+    return extension(inner) in (("tar", "zip", "") if codec else ("tar", "zip"))
+
+
+def is_records(path: str, settings: ReadSettings) -> bool:
+    """Whether a file is likely a dataset's data, beside which a README is no document."""
+    if settings.format:
+        return settings.format != "text"
+    return extension(unwrap(path)[0]) in RECORD_FORMATS or may_be_archive(path)
+
+
+def is_side_file(path: str) -> bool:
+    return _SIDE_FILE.fullmatch(path.rpartition("/")[2]) is not None
+
+
+def clutter_reason(name: str) -> str | None:
+    """Why a file or folder of this name is passed over, if it is."""
+    lower = name.lower()
+    if lower.startswith("."):
+        return "hidden"
+    if lower in _SYSTEM_FILES:
+        return "system file"
+    if lower.endswith(_BACKUPS) or lower.startswith("~$") or (lower.startswith("#") and lower.endswith("#")):
+        return "editor backup"
+    return "partial download" if lower.endswith(_DOWNLOADS) else None
+
+
+def filter_reason(path: str, settings: ReadSettings, *, may_hold_files: bool) -> str | None:
+    """Why `include` or `exclude` leaves this path out, if one does."""
+    if settings.exclude and matches(path, settings.exclude):
+        return "matches `exclude`"
+    if settings.include and not may_hold_files and not matches(path, settings.include):
+        return "does not match `include`"
+    return None
+
+
+def matches(path: str, globs: str | tuple[str, ...], *, anchored: bool = False) -> bool:
+    """As in .gitignore: a glob without a slash matches at any depth, and a folder's match covers its files."""
+    return _compile(globs, anchored).match(path) is not None
+
+
+@functools.cache
+def _compile(globs: str | tuple[str, ...], anchored: bool) -> re.Pattern[str]:
+    from fsspec.utils import glob_translate
+
+    patterns = []
+    for written in (globs,) if isinstance(globs, str) else globs:
+        glob = re.sub(r"(^|/)\*\*(?=[^/*])", r"\1**/*", written.removeprefix("./").strip("/"))  # **.txt
+        glob = re.sub(r"(?<=[^/*])\*{2,}|\*{3,}", "*", glob)
+        glob = glob if anchored or "/" in written.rstrip("/") else f"**/{glob}"
+        patterns += [glob_translate(glob), glob_translate(f"{glob}/**")]
+    return re.compile("|".join(patterns), re.IGNORECASE)

@@ -1,0 +1,243 @@
+"""From one source file to its documents: through compression and archives to the reader for its format."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from tok_assets.sources import archives, names, roles
+from tok_assets.sources.formats import delimited, json_records, text
+from tok_assets.sources.formats.fields import join_rows
+from tok_assets.sources.listing import File, is_remote
+from tok_assets.sources.opening import open_file, read_small
+from tok_assets.sources.problems import BadInput, Problem, Reading
+from tok_assets.sources.settings import Format, ReadSettings
+from tok_assets.sources.streams import (
+    MAX_DOCUMENT_BYTES,
+    SMALL_BYTES,
+    Batch,
+    Content,
+    Piece,
+    Wholes,
+    as_utf8,
+    decompressed,
+    is_utf8,
+    slice_of,
+    stream_of,
+    too_large,
+)
+
+MAX_ARCHIVE_DEPTH = 3
+_MAY_NOT_BE_TEXT = re.compile(rb"\xef\xbb\xbf|version https:|\s*+\{")  # A byte-order mark, a Git LFS pointer, JSON.
+
+Kind = Format | Literal["tar", "zip"]
+
+
+class Slice(NamedTuple):
+    """A share of a large file: bytes of text, JSON Lines or a tar; members of a zip; row groups of Parquet."""
+
+    kind: Kind
+    start: int
+    stop: int
+    is_last: bool
+
+
+def read_files(
+    root: str, files: list[File], reading: Reading, share: Slice | None = None
+) -> Iterator[Batch | Piece | Wholes]:
+    """While a batch or piece is handled, `reading.file` names the file or archive member that it came from."""
+    small_bytes = 0 if share or is_remote(root) else SMALL_BYTES
+    wholes = Wholes([], [])
+    for file in files:
+        try:
+            content = read_small(root, file) if file.size < small_bytes else None
+            if content is not None and _take_whole(file.path, content, reading):
+                wholes.texts.append(content)
+                wholes.paths.append(file.path)
+                continue
+            if wholes.texts:
+                yield wholes
+                wholes = Wholes([], [])
+            if content is not None:
+                yield from read_entry(file.path, stream_of(content), file.size, reading, depth=0)
+                continue
+            with open_file(root, file) as stream:
+                if share is None:
+                    yield from read_entry(file.path, stream, file.size, reading, depth=0)
+                else:
+                    yield from _read_slice(file.path, stream, share, reading)
+        except BadInput as error:
+            reading.reject(error.problem)
+    if wholes.texts:
+        yield wholes
+
+
+def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Kind, io.BufferedReader]:
+    """What an uncompressed stream holds, and the stream for its reader: for text formats, in UTF-8."""
+    head, extension, settings = stream.peek(), names.extension(name), reading.settings
+    _refuse_pointer(head, reading)
+    if extension == "zip":
+        return "zip", stream
+    if extension == "tar" or archives.is_tar(head):
+        return "tar", stream
+    kind = settings.format or names.RECORD_FORMATS.get(extension, "text")
+    if kind in ("parquet", "arrow"):
+        return kind, stream
+    stream = as_utf8(stream, reading)
+    head = stream.peek()
+    if b"\0" in head:
+        fix = 'If it is text, set `encoding` (such as "utf-16"); otherwise remove it, or `exclude` it.'
+        raise reading.refusal("a binary file, or text in another encoding (it holds a NUL byte)", fix)
+    if kind in ("json", "jsonl"):
+        return "jsonl" if json_records.holds_lines(head, settings.fields) else "json", stream
+    if kind == "text" and not settings.format and extension != "txt" and json_records.looks_like_records(head):
+        fix = 'Set format = "jsonl" to read its records, or format = "text" to take it as it stands.'
+        raise reading.refusal("JSON records in a file whose extension does not say so", fix)
+    return kind, stream
+
+
+def read_entry(path: str, content: Content, size: int, reading: Reading, depth: int) -> Iterator[Batch | Piece]:
+    """`path` is a file's, or an archive's followed by a member's."""
+    reading.file, reading.n_lines = path, 0
+    if isinstance(content, bytes) and _take_whole(path, content, reading):
+        return (yield [content], (1,))
+    stream, (name, codec) = stream_of(content), names.unwrap(path)
+    if codec:
+        _refuse_pointer(stream.peek(), reading)
+        stream, size = decompressed(stream, codec, path), 0
+    if reading.settings.include:  # Only now is it certain whether this is an archive.
+        is_archive = names.extension(name) in ("tar", "zip") or archives.is_tar(stream.peek())
+        if reason := names.filter_reason(path, reading.settings, may_hold_files=is_archive):
+            return reading.pass_over(path, reason)
+    kind, stream = identify(name, stream, reading)
+    if kind == "tar":
+        return (yield from _read_archive(path, archives.tar_members(stream, is_whole=True), reading, depth))
+    if kind == "zip":
+        return (
+            yield from _read_archive(path, archives.zip_members(archives.seekable(stream, reading)), reading, depth)
+        )
+    if size > MAX_DOCUMENT_BYTES and _must_be_held(kind, name, reading):
+        raise too_large(reading)
+    reading.tally[f"{kind} files"] += 1
+    yield from _read_format(kind, name, stream, reading)
+
+
+def _take_whole(path: str, data: bytes, reading: Reading) -> bool:
+    """A short cut for the usual small file. Wherever the long way might do anything but take it whole, it says no."""
+    extension = names.extension(path)
+    if extension not in reading.whole_markers:
+        reading.whole_markers[extension] = _whole_marker(extension, reading.settings)
+    marker = reading.whole_markers[extension]
+    if marker is None or 0 in data or _MAY_NOT_BE_TEXT.match(data) or not text.is_one_document(data, marker):
+        return False
+    reading.tally["text files"] += 1
+    return True
+
+
+def _whole_marker(extension: str, settings: ReadSettings) -> bytes | None:
+    """The marker that would divide such a file, or None if none is taken whole."""
+    is_text = names.is_text_extension(extension) and settings.format in (None, "text") and is_utf8(settings.encoding)
+    is_whole = is_text and settings.split == "file" and not settings.include
+    return text.marker_for(extension, settings) if is_whole else None
+
+
+def _read_format(kind: Kind, name: str, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch | Piece]:
+    if kind == "text":
+        return text.read(stream, reading, text.marker_for(names.extension(name), reading.settings))
+    rows = _read_rows(kind, stream, reading)
+    return join_rows(rows, reading) if reading.settings.join_rows else rows
+
+
+def _read_rows(kind: Kind, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    if kind == "jsonl":
+        return json_records.read_lines(stream, reading)
+    if kind == "json":
+        return json_records.read_array(stream, reading)
+    if kind in ("csv", "tsv"):
+        return delimited.read(stream, reading, is_tsv=kind == "tsv")
+    from tok_assets.sources.formats import columnar  # Importing pyarrow takes 0.1 s and 60 MB.
+
+    return columnar.read_parquet(stream, reading) if kind == "parquet" else columnar.read_arrow(stream, reading)
+
+
+def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Reading) -> Iterator[Batch | Piece]:
+    kind, start, stop, is_last = share
+    reading.file = path
+    if kind in ("tar", "zip"):
+        if kind == "zip":
+            members = archives.zip_members(stream, start, stop)
+        else:
+            members = archives.tar_members(slice_of(stream, start, stop), is_whole=is_last)
+        yield from _read_archive(path, members, reading, depth=0)
+        reading.n_lines = 0  # Lines count from each member's start.
+        return
+    reading.is_slice, reading.at_start = True, start == 0
+    reading.tally[f"{kind} files"] += reading.at_start
+    if kind == "parquet":
+        from tok_assets.sources.formats import columnar
+
+        yield from columnar.read_parquet(stream, reading, range(start, stop))
+    else:
+        yield from _read_format(kind, path, as_utf8(slice_of(stream, start, stop), reading), reading)
+
+
+def _read_archive(
+    path: str, members: Iterable[archives.Member], reading: Reading, depth: int
+) -> Iterator[Batch | Piece]:
+    if depth == MAX_ARCHIVE_DEPTH:
+        raise reading.refusal(f"archives nested more than {MAX_ARCHIVE_DEPTH} deep", "Unpack the outer ones.")
+    try:
+        for member in _wanted(path, members, reading):
+            inner = f"{path}/{member.path}"
+            if path not in reading.first_members and depth == 0 and not names.is_side_file(inner):
+                reading.first_members[path] = member.path
+            reading.tally["members"] += 1
+            for split in roles.splits_named_in(member.path):
+                reading.tally[f"members named {split}"] += 1
+            try:
+                yield from read_entry(inner, member.content(), member.size, reading, depth + 1)
+            except BadInput as error:
+                if error.problem.file != inner:  # The archive itself is damaged.
+                    raise
+                reading.reject(error.problem)
+    except Exception as error:
+        if not archives.is_damage(error):
+            raise
+        cause = f"the archive is truncated, damaged or locked ({error})"
+        raise BadInput(Problem(path, 0, cause, "Fetch the file again, or unpack it.")) from None
+
+
+def _wanted(path: str, members: Iterable[archives.Member], reading: Reading) -> Iterator[archives.Member]:
+    """The members to read. The first that is no side file says whether this is a dataset or a folder of text."""
+    is_dataset = True if reading.is_dataset else None
+    undecided: list[archives.Member] = []
+    for member in members:
+        inner = f"{path}/{member.path}"
+        reason = next(filter(None, map(names.clutter_reason, member.path.split("/"))), None)
+        reason = reason or names.filter_reason(inner, reading.settings, may_hold_files=names.may_be_archive(inner))
+        if reason or member.stream is None:
+            reading.pass_over(inner, reason or "a link")
+            continue
+        if is_dataset is None and names.is_side_file(inner):
+            undecided.append(member._replace(stream=io.BytesIO(archives.read_whole(member.stream, reading))))
+            continue
+        if is_dataset is None:
+            is_dataset = names.is_records(inner, reading.settings)
+        for ready in (*undecided, member):
+            if is_dataset and names.is_side_file(ready.path):
+                reading.pass_over(f"{path}/{ready.path}", "side file")
+            else:
+                yield ready
+        undecided.clear()
+    yield from undecided
+
+
+def _must_be_held(kind: Kind, name: str, reading: Reading) -> bool:
+    if kind == "text":
+        return reading.settings.split == "file" and not text.marker_for(names.extension(name), reading.settings)
+    return kind == "json"
+
+
+def _refuse_pointer(head: bytes, reading: Reading) -> None:
+    if head.startswith(b"version https://git-lfs.github.com/spec/") and b"\noid " in head and len(head) < 1024:
+        raise reading.refusal("a Git LFS pointer, not the data", "Run `git lfs pull` in its repository.")

@@ -1,0 +1,66 @@
+"""The tables `[read]` and `[corpus.NAME]`."""
+
+import dataclasses
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tok_assets.errors import UserError, require
+
+END_OF_TEXT = "<|endoftext|>"
+
+Field = str | int
+Format = Literal["text", "jsonl", "json", "csv", "tsv", "parquet", "arrow"]
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    text_field: Field | tuple[Field, ...] = "text"
+    split: Literal["file", "line", "paragraph"] = "file"
+    encoding: str = "utf-8"
+    on_error: Literal["fail", "skip"] = "fail"
+    marker: str | None = None
+    format: Format | None = None
+    header: bool | None = None
+    include: str | tuple[str, ...] = ()
+    exclude: str | tuple[str, ...] = ()
+    join_rows: bool = False
+    held_out: bool = True
+    dedup: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, ValueError):
+            raise UserError(f'{self.encoding!r} is no text encoding; use one such as "cp1252" or "utf-16".') from None
+        named = all(name > 0 if isinstance(name, int) else name for name in self.fields)
+        require(named and bool(self.fields), "text_field takes a name, a column number from 1, or a list of them")
+        require("\r" not in (self.marker or ""), "write a line end in `marker` as \\n")
+        require(
+            self.split == "file" or "\n" not in (self.marker or ""), 'a marker of several lines needs split = "file"'
+        )
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return self.text_field if isinstance(self.text_field, tuple) else (self.text_field,)
+
+
+@dataclass(frozen=True)
+class CorpusSettings(ReadSettings):
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class SourceSettings:
+    """All that decides which corpora there are. Every path in it is absolute."""
+
+    corpora_folder: Path
+    build_folder: Path
+    read: ReadSettings
+    corpus: dict[str, CorpusSettings]
+
+
+def read_settings_of(settings: ReadSettings) -> ReadSettings:
+    """The keys that decide what is read, without where it is read from."""
+    return ReadSettings(**{key.name: getattr(settings, key.name) for key in dataclasses.fields(ReadSettings)})

@@ -1,0 +1,52 @@
+"""The tables `[tokenizer]` and `[tokenizer.train]`."""
+
+from dataclasses import dataclass
+
+from tok_assets.errors import require
+from tok_assets.sources.settings import END_OF_TEXT
+
+DEFAULT_TOKENIZER = "openai-community/gpt2"
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    vocab_size: int = 32_000
+    min_frequency: int = 2
+    corpora: tuple[str, ...] = ()
+    sample_bytes: int = 300_000_000
+    bos_token: str | None = None
+    eos_token: str = END_OF_TEXT
+    unk_token: str | None = None
+    pad_token: str | None = None
+    special_tokens: tuple[str, ...] = ()
+    pad_vocab_to: int = 1
+    sort_by_frequency: bool = False
+
+    def __post_init__(self) -> None:
+        n_fixed = 256 + len(self.specials)
+        require(self.vocab_size >= n_fixed, f"vocab_size must be at least {n_fixed}: the bytes and special tokens")
+        require(all(self.specials), "a special token cannot be empty")
+        for key in ("min_frequency", "sample_bytes", "pad_vocab_to"):
+            require(getattr(self, key) >= 1, f"{key} must be at least 1")
+        require(max(self.vocab_size, self.pad_vocab_to) <= 1 << 24, "a vocabulary holds at most 16,777,216 tokens")
+
+    @property
+    def specials(self) -> list[str]:
+        named = (self.eos_token, self.bos_token, self.unk_token, self.pad_token, *self.special_tokens)
+        return [token for token in dict.fromkeys(named) if token is not None]
+
+
+@dataclass(frozen=True)
+class TokenizerSettings:
+    load: str | None = None
+    train: TrainSettings | None = None
+    revision: str | None = None
+    separator: str | None = None
+    bos: bool = True
+    lowercase: bool | None = None
+    add_prefix_space: bool | None = None
+    add_prefix_new_line: bool = False
+
+    def __post_init__(self) -> None:
+        require(not (self.load and self.train), "both `load` and `train` are set; keep one of them")
+        require(self.load != "", "`load` is empty; name a tokenizer or leave the key out")
