@@ -109,7 +109,7 @@ def test_what_cannot_be_trained(texts, options, words):
         train_tokenizer(texts, **options)
 
 
-@pytest.mark.parametrize("size", ["tokenizer.words.CALL_BYTES", "pool.INLINE_BYTES"])
+@pytest.mark.parametrize("size", ["tokenizer.words.CALL_BYTES", "runtime.pool.INLINE_BYTES"])
 def test_counting_in_several_calls_or_in_another_process_changes_nothing(monkeypatch, size):
     expected = train_tokenizer(NOVEL, vocab_size=800)
     monkeypatch.setattr(f"tok_assets.{size}", 50_000)
