@@ -169,7 +169,7 @@ def rank_map_has_not_drifted(subject: Subject) -> str | None:
     run, rank_map = subject.run, subject.arrays("rank_map")
 
     def measure() -> str | None:
-        files = (run.store.arrays("counts", name) for name, source in run.sources.items() if source.split == "train")
+        files = (run.store.arrays("counts", name) for name, source in run.sources.items() if source.role == "train")
         vocabulary = rank_map.attributes["tokenizer_vocabulary"]
         usable = (file for file in files if file and file.attributes["vocabulary"] == vocabulary)
         counts = rank.total_counts(usable, rank_map.attributes["vocab_size"])

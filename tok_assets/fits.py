@@ -24,7 +24,7 @@ FIT_VERSION = 1  # Raise it when the same settings and inputs would give another
 
 
 def training_corpora(run: Run) -> list[str]:
-    return [name for name, source in run.sources.items() if source.split == "train"]
+    return [name for name, source in run.sources.items() if source.role == "train"]
 
 
 def tokenizer_corpora(run: Run) -> list[str]:
@@ -32,7 +32,7 @@ def tokenizer_corpora(run: Run) -> list[str]:
     train = run.settings.tokenizer.train
     if train is None:
         return []
-    if held_out := [name for name in train.corpora if run.source(name).split != "train"]:
+    if held_out := [name for name in train.corpora if run.source(name).role != "train"]:
         raise UserError(f"[tokenizer.train] corpora names held-out data: {listing(held_out)}. Take it off the list.")
     return sorted(set(train.corpora)) or training_corpora(run)
 

@@ -13,7 +13,7 @@ SIDE_FILES = ["README.md", "LICENSE", "dataset_info.json", "state.json", "cache-
 
 def corpora(project):
     """Each corpus's documents and split."""
-    return {name: (project.documents(name), source.split) for name, source in project.build().sources.items()}
+    return {name: (project.documents(name), source.role) for name, source in project.build().sources.items()}
 
 
 @pytest.mark.parametrize("pack", [dict, lambda files: {"a.tar": tar(files)}, lambda files: {"a.zip": zipped(files)}])
@@ -62,7 +62,7 @@ def test_official_parts_become_corpora(project, files):
 
 def test_held_out_corpora_fit_neither_tokenizer_nor_rank_map(project):
     project.configure("[tokenizer.train]\nvocab_size = 300\n").write({"train.txt": "ab " * 9, "valid.txt": "zq " * 99})
-    assert project.build().sources["valid"].split == "validation"
+    assert project.build().sources["valid"].role == "validation"
     assert json.loads((project.out / "tokenizer.json").read_text())["model"]["merges"] == ["a b", "Ġ ab"]
     assert project.read("rank_map.h5")["counts"].sum() == len(project.read("tokens/train.h5")["tokens"])
     assert len(project.ids("valid")[0]) == 3 * 99

@@ -42,14 +42,14 @@ def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer) -> dict[str, object]
         "bos": facts.bos,
         "vocab_size": facts.vocab_size,
         "vocabulary": facts.vocabulary,
-        "split": corpus.manifest.split,
+        "split": corpus.manifest.role,
         "family": corpus.manifest.family,
     }
 
 
 def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
     manifest = corpus.manifest
-    return fingerprint(TOKENS_VERSION, corpus.fingerprint, tokenizer.fingerprint, manifest.split, manifest.family)
+    return fingerprint(TOKENS_VERSION, corpus.fingerprint, tokenizer.fingerprint, manifest.role, manifest.family)
 
 
 def plan_tokens(

@@ -51,7 +51,7 @@ def _tokenizer(run: Run) -> Tokenizer | None:
 
 def _describe(run: Run, source: Source, tokenizer: Tokenizer | None) -> bool:
     """Returns whether a build would get through what was looked at."""
-    role = "" if source.split == "train" else f", held out as {source.split} data"
+    role = "" if source.role == "train" else f", held out as {source.role} data"
     say(f"\n{source.name}{role}")
     if source.error:
         say(f"  error: {source.error}")

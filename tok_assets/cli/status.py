@@ -15,7 +15,7 @@ def run(arguments: Namespace) -> None:
         status = status_of(run)
     if arguments.json:
         corpora = {
-            name: {"current": name not in status.stale, "split": run.sources[name].split, "assets": _as_json(reasons)}
+            name: {"current": name not in status.stale, "split": run.sources[name].role, "assets": _as_json(reasons)}
             for name, reasons in status.corpora.items()
         }
         passed_over = {problem.file: problem.cause for problem in corpora_folder_entries(run.settings.sources)[1]}

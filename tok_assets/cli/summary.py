@@ -30,7 +30,7 @@ def summarize(run: Run, names: list[str]) -> None:
             figures = [f"{corpus.n_docs:,}", f"{n_tokens:,}", f"{corpus.n_bytes / n_tokens:.2f}" if n_tokens else "-"]
             rows.append([name, *figures, *(short(store.path(asset, name)) for asset in assets)])
             facts_of = [f"{corpus.tally[key]:,} {words}" for key, words in _LEFT_OUT.items() if corpus.tally[key]]
-            facts_of += [f"held out as {corpus.manifest.split} data"] * (corpus.manifest.split != "train")
+            facts_of += [f"held out as {corpus.manifest.role} data"] * (corpus.manifest.role != "train")
             report = f"; see {short(store.report_path(name))}" if store.report_path(name).exists() else ""
             notes += [f"{name}: {', '.join(facts_of)}{report}"] * bool(facts_of)
     say()

@@ -120,7 +120,16 @@ def assemble(source: Source, folder: Path, groups: Groups) -> Corpus:
     tally["repeats"] = sum(span.n_docs for span in spans) - sum(part.n_docs for part in parts)
     content = fingerprint([part.digest for part in parts])
     manifest = Manifest(
-        source.signature, source.rules, content, source.split, source.family, source.n_bytes, +tally, groups, parts
+        source.signature,
+        source.rules,
+        content,
+        source.role,
+        source.family,
+        source.n_bytes,
+        +tally,
+        groups,
+        parts,
+        source.location,
     )
     return Corpus(source.name, folder, manifest)
 
@@ -255,7 +264,7 @@ def _refuse_unclear_archives(source: Source, groups: Groups, tally: Counter[str]
     """What only an archive's members show: held-out data inside it, or its unpacked copy beside it."""
     if not tally["members"]:
         return
-    if source.settings.held_out and source.split == "train":
+    if source.settings.held_out and source.role == "train":
         roles.refuse_splits_in_archives(tally, source.root)
     paths = {file.path for file in source.files}
     for segment, _ in _numbered(groups.values()):

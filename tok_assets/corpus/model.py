@@ -14,7 +14,7 @@ from tok_assets.corpus import segments
 from tok_assets.corpus.segments import Index, Segment, Span
 from tok_assets.sources.documents import BORDER, Document, Texts
 from tok_assets.sources.listing import File
-from tok_assets.sources.roles import Split
+from tok_assets.sources.roles import Role
 
 
 class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -41,16 +41,17 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
         return np.concatenate([segments.read_index(folder, span)[0][segments.kept_of(span)] for span in self.spans])
 
 
-class Manifest(msgspec.Struct):
+class Manifest(msgspec.Struct, rename={"role": "split"}):
     signature: str  # Of the listing that it was read from.
     rules: str
     fingerprint: str  # Of the documents.
-    split: Split
+    role: Role
     family: str
     source_bytes: int
     tally: dict[str, int]
     groups: dict[str, list[Segment]]  # By the stamp of the group's files, in order.
     parts: list[Part]
+    location: str = ""  # As `Source.location`. The first release did not store it.
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def _corpus(run: Run, corpus: Corpus) -> Metadata:
     metadata: Metadata = {
         "documents": corpus.n_docs,
         "bytes": corpus.n_bytes,
-        "split": corpus.manifest.split,
+        "split": corpus.manifest.role,
         **{key: corpus.tally[key] for key in ("empty", "skipped", "repeats", "passed over", "markers")},
         "path": dg.MetadataValue.path(corpus.folder),
         "fingerprint": corpus.fingerprint,

@@ -9,7 +9,7 @@ from tok_assets.errors import UserError, suggestion
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pool import Pool
 from tok_assets.sources import names, roles, tasks
-from tok_assets.sources.listing import File, Listing, columns_of, list_source
+from tok_assets.sources.listing import File, Listing, columns_of, list_source, without_password
 from tok_assets.sources.problems import Problem
 from tok_assets.sources.settings import CorpusSettings, ReadSettings, SourceSettings, read_settings_of
 
@@ -26,8 +26,9 @@ class Source:
     files: list[File] = field(default_factory=list)
     left_out: list[Problem] = field(default_factory=list)
     is_dataset: bool = False
-    split: roles.Split = "train"
+    role: roles.Role = "train"
     family: str = ""
+    location: str = ""  # The path, glob or URL that it was listed from, without any password.
     error: str | None = None  # Kept here, so that one bad source does not hide the others.
 
     @functools.cached_property
@@ -48,7 +49,7 @@ class Source:
     def signature(self) -> str:
         """Stands for as long as there is nothing new to read."""
         left_out = ascii(self.left_out)
-        return fingerprint(self.rules, [*self.groups], left_out, self.split, self.family, ascii(self.error))
+        return fingerprint(self.rules, [*self.groups], left_out, self.role, self.family, ascii(self.error))
 
 
 def discover(settings: SourceSettings, pool: Pool | None = None) -> dict[str, Source]:
@@ -61,10 +62,10 @@ def discover(settings: SourceSettings, pool: Pool | None = None) -> dict[str, So
                 raise UserError(
                     f"`{source.name}` is a corpus, and also a held-out part of `{name}`. Rename one of them."
                 )
-            if source.split == "train" and source.settings.held_out and not source.family:
+            if source.role == "train" and source.settings.held_out and not source.family:
                 split, family = roles.role_by_name(name, located)
-                source = dataclasses.replace(source, split=split, family=family)
-            sources[source.name] = source
+                source = dataclasses.replace(source, role=split, family=family)
+            sources[source.name] = dataclasses.replace(source, location=without_password(location))
     for name in settings.corpus.keys() - sources.keys():
         error = (
             f"[corpus.{name}] has no `source`, and {settings.corpora_folder} has no `{name}`. "

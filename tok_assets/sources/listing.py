@@ -20,6 +20,9 @@ from tok_assets.sources.problems import Problem
 from tok_assets.sources.settings import ReadSettings
 
 STAT_BATCH = 2048  # Files for one task.
+# A password may hold a slash or an @, but a port is no password. On the web, a user's name alone is often a token.
+_PASSWORD = re.compile(r"(://[^/\s:]*:)(?!\d+/)\S*@|(https?://)[^/\s]*@")
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[\w.%-]+=[^\s'\"]*")
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
@@ -79,6 +82,11 @@ def columns_of(files: Sequence[File]) -> Columns:
 
 def is_remote(location: str) -> bool:
     return "://" in location
+
+
+def without_password(text: str) -> str:
+    """`text` with `***` for the password and the query string of each URL in it. Either can be a secret."""
+    return _QUERY.sub(r"\1?***", _PASSWORD.sub(r"\1\2***@", text))
 
 
 def split_glob(location: str) -> tuple[str, str]:

@@ -9,9 +9,9 @@ from typing import Literal
 from tok_assets.errors import UserError, listing
 from tok_assets.sources.listing import File
 
-Split = Literal["train", "validation", "test"]
+Role = Literal["train", "validation", "test"]
 
-_SPLITS: dict[str, Split] = {"train": "train", "test": "test"}
+_SPLITS: dict[str, Role] = {"train": "train", "test": "test"}
 _SPLITS |= dict.fromkeys(("validation", "valid", "val", "dev"), "validation")
 _WORD = re.compile(rf"(?<![^\W\d_])(?:{'|'.join(_SPLITS)})(?![^\W\d_])")
 _WAYS_OUT = (
@@ -24,23 +24,23 @@ def is_split_word(word: str) -> bool:
     return word.lower() in _SPLITS
 
 
-def splits_named_in(path: str) -> set[Split]:
+def splits_named_in(path: str) -> set[Role]:
     lower = path.lower()
     if "train" not in lower and "val" not in lower and "test" not in lower and "dev" not in lower:
         return set()  # Ten times as fast as the pattern, over a million files.
     return {_SPLITS[word] for word in _WORD.findall(lower)}
 
 
-def divide(files: list[File], where: str) -> dict[Split, list[File]] | None:
+def divide(files: list[File], where: str) -> dict[Role, list[File]] | None:
     """The files by split, or None if the source has no held-out parts."""
     if len(files) < 2 or not any("train" in file.path.lower() for file in files):
         return None
     # A word in what all paths share (`train_data/`) tells nothing.
     prefix = os.path.commonprefix([files[0].path, files[-1].path])  # noqa: RUF071
     shared = re.sub(r"[^\W\d_]*\Z", "", prefix)
-    parts: dict[Split, list[File]] = {}
+    parts: dict[Role, list[File]] = {}
     unclear, named_bytes = [], 0
-    named: Counter[Split] = Counter()
+    named: Counter[Role] = Counter()
     for file in files:
         path = file.path[len(shared) :]
         splits = splits_named_in(path)
@@ -72,7 +72,7 @@ def refuse_splits_in_archives(tally: Counter[str], where: str) -> None:
         raise UserError(f"{where}: an archive holds {' and '.join(named)} files together. Unpack it. Or: {_WAYS_OUT}")
 
 
-def role_by_name(name: str, all_names: Iterable[str]) -> tuple[Split, str]:
+def role_by_name(name: str, all_names: Iterable[str]) -> tuple[Role, str]:
     """The split and family of a corpus, going by its own name and those beside it."""
     splits = splits_named_in(name)
     family = _WORD.sub("", name.lower()).strip(" ._-") if splits else name
@@ -87,5 +87,5 @@ def role_by_name(name: str, all_names: Iterable[str]) -> tuple[Split, str]:
     return "train", name
 
 
-def _has_train_and_more(splits: Collection[Split]) -> bool:
+def _has_train_and_more(splits: Collection[Role]) -> bool:
     return "train" in splits and len(splits) > 1
