@@ -3,8 +3,6 @@
 `fit_*` makes one from today's inputs. `kept_*` hands out the stored one, and never changes it.
 """
 
-import dataclasses
-
 import xxhash
 
 from tok_assets import stages
@@ -42,7 +40,9 @@ def tokenizer_settings(settings: Settings) -> str:
     load = settings.tokenizer.load
     if load and load.startswith(("/", "~")):
         load = settings.resolve(load).name
-    return fingerprint(dataclasses.replace(settings.tokenizer, load=load))
+    return fingerprint(
+        {key: value for key, value in vars(settings.tokenizer).items() if key != "lossy"} | {"load": load}
+    )
 
 
 def tokenizer_inputs(settings: Settings, corpora: list[Corpus]) -> str:

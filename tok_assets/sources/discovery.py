@@ -11,7 +11,7 @@ from tok_assets.runtime.pool import Pool
 from tok_assets.sources import names, roles, tasks
 from tok_assets.sources.listing import File, Listing, columns_of, list_source, without_password
 from tok_assets.sources.problems import Problem
-from tok_assets.sources.settings import CorpusSettings, ReadSettings, SourceSettings, read_settings_of
+from tok_assets.sources.settings import NOT_READING, CorpusSettings, ReadSettings, SourceSettings, read_settings_of
 
 READ_VERSION = 2  # Raise it when the same files and settings would give other documents or segments.
 
@@ -38,7 +38,8 @@ class Source:
     @functools.cached_property
     def rules(self) -> str:
         """A fingerprint of how the files are read."""
-        return fingerprint(READ_VERSION, self.settings, self.is_dataset)
+        rules = {key: value for key, value in vars(self.settings).items() if key not in NOT_READING}
+        return fingerprint(READ_VERSION, rules, self.is_dataset)
 
     @functools.cached_property
     def groups(self) -> dict[str, list[File]]:

@@ -9,6 +9,7 @@ from typing import Literal
 from tok_assets.errors import UserError, require
 
 END_OF_TEXT = "<|endoftext|>"
+NOT_READING = ("special_tokens",)  # These keys belong to later stages, so changing one reads no file again.
 
 Field = str | int
 Format = Literal["text", "jsonl", "json", "csv", "tsv", "parquet", "arrow"]
@@ -28,6 +29,7 @@ class ReadSettings:
     join_rows: bool = False
     held_out: bool = True
     dedup: bool = False
+    special_tokens: Literal["parse", "text"] | None = None
 
     def __post_init__(self) -> None:
         try:

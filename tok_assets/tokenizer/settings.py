@@ -46,6 +46,7 @@ class TokenizerSettings:
     lowercase: bool | None = None
     add_prefix_space: bool | None = None
     add_prefix_new_line: bool = False
+    lossy: bool = False  # It changes no id, so no fingerprint covers it.
 
     def __post_init__(self) -> None:
         require(not (self.load and self.train), "both `load` and `train` are set; keep one of them")
