@@ -48,7 +48,7 @@ def headline(bench: Bench) -> None:
     ]
     table("Cold build", ["", "Seconds", "MB/s", "Our rate over it", "Peak MB"], rows)
     _after_build(bench, editable, script)
-    print(f"\n{training.report(bench.out / 'tokens/code.h5', bench.home)}", flush=True)
+    print(f"\n{training.loader_table(bench.out / 'tokens/code.h5')}", flush=True)
 
 
 def other_text(bench: Bench) -> None:

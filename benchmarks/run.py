@@ -10,13 +10,16 @@ import shutil
 from pathlib import Path
 
 from bench import Bench
+from exports import exports
 from headline import headline, other_text
 from interfaces import interfaces
 from measure import HERE
 from paths import bpe, paths
 from scale import dask, scale
 
-SECTIONS = {section.__name__: section for section in (paths, headline, other_text, interfaces, bpe, dask, scale)}
+SECTIONS = {
+    section.__name__: section for section in (paths, headline, other_text, interfaces, exports, bpe, dask, scale)
+}
 
 
 def main() -> None:

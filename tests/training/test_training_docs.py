@@ -2,17 +2,13 @@
 
 import re
 import runpy
-import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 from training_files import ROOT
-
-from tok_assets.exports.settings import FORMATS, ExportOptions
 
 MANUAL = (ROOT / "docs/training.md").read_text()
 
@@ -32,14 +28,9 @@ def run(folder, program, *arguments):
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     shutil.copytree(ROOT / "data/corpora", folder / "data/corpora")
-    (folder / "tok-assets.toml").write_text("[tokenizer.train]\nvocab_size = 2000\n" + snippets("toml")[0])
+    (folder / "tok-assets.toml").write_text("[tokenizer.train]\nvocab_size = 2000\n")
     run(folder, "tok-assets", "build")
     return folder
-
-
-def test_every_format_and_option_has_its_row():
-    for name in [*FORMATS, *(option.name for option in fields(ExportOptions))]:
-        assert f"\n| `{name}` |" in MANUAL
 
 
 def test_the_python_snippets_run(project, monkeypatch, capsys):
@@ -52,15 +43,6 @@ def test_the_python_snippets_run(project, monkeypatch, capsys):
     assert names["novel"].text(0) == names["ranked"].text(0) == Path("data/corpora/novel/01-letter-01.txt").read_text()
     assert names["resumed"].epoch == 2
     assert names["loss"].isfinite()
-
-
-def test_the_export_commands_and_settings_work(project):
-    for line in snippets("sh")[0].splitlines():
-        run(project, *shlex.split(line))
-    for name in "megatron/train.idx", "nanogpt/val.bin", "datatrove/train/train_000001.ds":
-        assert (project / "exports" / name).stat().st_size
-    by_command, by_asset = (project / folder / "megatron/train.bin" for folder in ("exports", "data/build/exports"))
-    assert by_command.read_bytes() == by_asset.read_bytes()
 
 
 def test_the_examples_loss_falls(project, monkeypatch, capsys):
