@@ -3,6 +3,8 @@
 `fit_*` makes one from today's inputs. `kept_*` hands out the stored one, and never changes it.
 """
 
+import dataclasses
+
 import xxhash
 
 from tok_assets import stages
@@ -12,7 +14,7 @@ from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError, listing
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.run import Outcome, Run
-from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.fingerprints import all_keys, fingerprint
 from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.settings import Settings
 from tok_assets.store import Fit, Store
@@ -40,9 +42,7 @@ def tokenizer_settings(settings: Settings) -> str:
     load = settings.tokenizer.load
     if load and load.startswith(("/", "~")):
         load = settings.resolve(load).name
-    return fingerprint(
-        {key: value for key, value in vars(settings.tokenizer).items() if key != "lossy"} | {"load": load}
-    )
+    return fingerprint(all_keys(dataclasses.replace(settings.tokenizer, load=load), but=("lossy",)))
 
 
 def tokenizer_inputs(settings: Settings, corpora: list[Corpus]) -> str:

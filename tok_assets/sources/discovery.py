@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tok_assets.errors import UserError, suggestion
-from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.fingerprints import all_keys, fingerprint
 from tok_assets.runtime.pool import Pool
 from tok_assets.sources import names, roles, tasks
 from tok_assets.sources.listing import File, Listing, columns_of, list_source, without_password
@@ -38,8 +38,7 @@ class Source:
     @functools.cached_property
     def rules(self) -> str:
         """A fingerprint of how the files are read."""
-        rules = {key: value for key, value in vars(self.settings).items() if key not in NOT_READING}
-        return fingerprint(READ_VERSION, rules, self.is_dataset)
+        return fingerprint(READ_VERSION, all_keys(self.settings, but=NOT_READING), self.is_dataset)
 
     @functools.cached_property
     def groups(self) -> dict[str, list[File]]:
