@@ -16,6 +16,7 @@ from tok_assets.exports.settings import ExportSettings
 from tok_assets.runtime.settings import ComputeSettings
 from tok_assets.sources.settings import CorpusSettings, ReadSettings, SourceSettings
 from tok_assets.tokenizer.settings import TokenizerSettings, TrainSettings
+from tok_assets.training.settings import MixSettings
 
 FILE_NAME = "tok-assets.toml"
 CONFIG_VARIABLE = "TOK_ASSETS_CONFIG"
@@ -47,6 +48,7 @@ class Settings:
     read: ReadSettings = field(default_factory=ReadSettings)
     corpus: dict[str, CorpusSettings] = field(default_factory=dict)
     adaptive: AdaptiveSettings = field(default_factory=AdaptiveSettings)
+    mix: MixSettings = field(default_factory=MixSettings)
     export: ExportSettings = field(default_factory=ExportSettings)
     refresh: RefreshSettings = field(default_factory=RefreshSettings)
     compute: ComputeSettings = field(default_factory=ComputeSettings)
