@@ -15,8 +15,9 @@ from pathlib import Path
 from bench import COMMAND, Bench
 from export_limits import LIMITS, run_limit
 
+from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.run import export
-from tok_assets.exports.settings import FORMATS, ExportOptions
+from tok_assets.exports.settings import ExportOptions
 from tok_assets.runtime.files import descriptor
 from tok_assets.training.reader import TokenFile
 

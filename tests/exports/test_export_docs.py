@@ -6,7 +6,8 @@ from dataclasses import fields
 
 from support import REPOSITORY, TRAINED
 
-from tok_assets.exports.settings import FORMATS, ExportOptions
+from tok_assets.exports.formats import FORMATS
+from tok_assets.exports.settings import ExportOptions
 
 MANUAL = (REPOSITORY / "docs/exports.md").read_text()
 

@@ -11,7 +11,8 @@ from training_files import BOS, PAD, SEP, as_lists, corpora, numbered, quick, ru
 
 from tok_assets.errors import UserError
 from tok_assets.exports import run, scattered, selection
-from tok_assets.exports.settings import FORMATS, ExportOptions
+from tok_assets.exports.formats import FORMATS
+from tok_assets.exports.settings import ExportOptions
 from tok_assets.runtime.files import descriptor, release_cache
 from tok_assets.training.reader import TokenFile
 
@@ -26,8 +27,8 @@ def export(tmp_path):
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    """Tiny corpora then cross every border between blocks, chunks and ways of reading."""
-    for name, value in {"BLOCK_DOCS": 7, "CHUNK_TOKENS": 23, "FEW_SPANS": 2}.items():
+    """Tiny corpora then cross every border between batches, chunks and ways of reading."""
+    for name, value in {"BATCH_DOCS": 7, "CHUNK_TOKENS": 23, "FEW_SPANS": 2}.items():
         monkeypatch.setattr(selection, name, value)
 
 
@@ -62,10 +63,6 @@ def ended(docs, bos=-1):
 def texts(path):
     """The documents of a file of bare uint16."""
     return "".join(map(chr, np.fromfile(path, "<u2"))).split(chr(SEP))[:-1]
-
-
-def test_every_format_has_a_writer():
-    assert tuple(run.FORMAT_BY_NAME) == FORMATS
 
 
 @settings(quick, max_examples=15)
@@ -150,7 +147,7 @@ def test_text_is_the_same_from_workers(tmp_path, export, monkeypatch):
     documents = numbered(300, "a")
     file = write_file(tmp_path / "a.h5", documents, adaptive=True, bos=BOS)
     monkeypatch.setattr("tok_assets.runtime.pool.INLINE_BYTES", 0)
-    monkeypatch.setattr("tok_assets.exports.decoding.BATCH_TOKENS", 50)
+    monkeypatch.setattr("tok_assets.exports.formats.text.TASK_TOKENS", 50)
     shards = export("text", file, marker="§", shard_tokens=700)
     assert len(shards) > 1
     assert "".join(shard.path.read_text() for shard in shards) == "".join(f"{text}§\n" for text in documents)

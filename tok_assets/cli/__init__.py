@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tok_assets.errors import UserError
-from tok_assets.exports.settings import FORMATS, ExportOptions
+from tok_assets.exports.formats import FORMATS
+from tok_assets.exports.settings import ExportOptions
 from tok_assets.runtime.memory import collect_seldom
 
 

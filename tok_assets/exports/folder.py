@@ -98,7 +98,7 @@ class ExportFolder:
 
 @contextmanager
 def export_folder(path: Path, corpora: Sequence[str] = ()) -> Iterator[ExportFolder]:
-    """Replace the export in `path` by the files created in the block, or on failure leave it as it is."""
+    """Replace the export in `path` by the files created in the batch, or on failure leave it as it is."""
     try:
         path.mkdir(parents=True, exist_ok=True)
         with descriptor(path) as lock:

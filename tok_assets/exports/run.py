@@ -1,37 +1,18 @@
 """An export from start to end: sort the corpora into splits, and hand each split to the format's writer."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from tok_assets.errors import UserError
-from tok_assets.exports import records, streams
 from tok_assets.exports.folder import export_folder
+from tok_assets.exports.formats import FORMATS, Format
 from tok_assets.exports.job import Job, Written
 from tok_assets.exports.scattered import warm_cache
 from tok_assets.exports.selection import Selection
-from tok_assets.exports.settings import FORMATS, ExportOptions
+from tok_assets.exports.settings import ExportOptions
 from tok_assets.training.reader import VALIDATION_SHARE, Documents, TokenFile, require_one_vocabulary
 from tok_assets.training.split import held_out_siblings, split_off
-
-
-@dataclass(frozen=True)
-class Format:
-    write: Callable[[Job], Iterator[Written]]
-    read_in_order: bool = False  # The trainer does not shuffle documents itself.
-    needs_validation: bool = False
-    uint16_only: bool = False
-
-
-FORMAT_BY_NAME = {
-    "megatron": Format(streams.write_megatron),
-    "nanogpt": Format(streams.write_nanogpt, needs_validation=True, uint16_only=True),
-    "llmc": Format(streams.write_llmc, read_in_order=True, needs_validation=True, uint16_only=True),
-    "datatrove": Format(streams.write_datatrove, read_in_order=True),
-    "npy": Format(records.write_npy),
-    "examples": Format(records.write_examples),
-    "text": Format(records.write_text),
-}
 
 
 def export(
@@ -49,7 +30,7 @@ def export(
     """
     if format not in FORMATS:
         raise UserError(f"There is no export format {format!r}. Choose one of {', '.join(FORMATS)}.")
-    target = FORMAT_BY_NAME[format]
+    target, write = FORMATS[format], import_module(f"tok_assets.exports.formats.{format}").write
     files = _open(paths, add_held_out)
     if target.uint16_only and files[0].tokens.itemsize > 2:
         raise UserError(
@@ -62,16 +43,14 @@ def export(
     shuffle = target.read_in_order if options.shuffle == "auto" else options.shuffle == "yes"
     seed = options.seed if shuffle else None
     selections = [
-        Selection(name, parts, seed, options.max_tokens if name == "train" else 0)
-        for name, parts in _splits(files, target, options).items()
-        if any(map(len, parts))
+        Selection(name, corpora, seed, options.max_tokens if name == "train" else 0)
+        for name, corpora in _splits(files, target, options).items()
+        if any(map(len, corpora))
     ]
     with export_folder(Path(out), [file.path.stem for file in files]) as folder:
         if shuffle and not options.max_tokens:
             warm_cache([file.mapped for file in files])
-        return [
-            written for selection in selections for written in target.write(Job(selection, folder, options, workers))
-        ]
+        return [written for selection in selections for written in write(Job(selection, folder, options, workers))]
 
 
 def _open(paths: Sequence[Path], add_held_out: bool) -> list[TokenFile]:

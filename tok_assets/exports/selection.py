@@ -15,18 +15,19 @@ import numpy as np
 from tok_assets.errors import UserError
 from tok_assets.exports.scattered import read_scattered
 from tok_assets.hdf5.layout import Ids, Int64s
-from tok_assets.training.ranges import Ranges, batches, offsets
+from tok_assets.training import ranges
+from tok_assets.training.ranges import Ranges, offsets
 from tok_assets.training.reader import Documents, TokenFile
 from tok_assets.training.shuffle import shuffled
 
-BLOCK_DOCS = 1 << 15
+BATCH_DOCS = 1 << 15
 CHUNK_TOKENS = 1 << 20  # Large enough to hide its way from one thread to the other, and still in the processor's cache.
 FEW_SPANS = 64
 MAPPED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Block:
+class Batch:
     """Documents that follow each other in the export: each one's file, number there, and span of own ids."""
 
     files: Sequence[TokenFile]
@@ -38,8 +39,8 @@ class Block:
     def __len__(self) -> int:
         return len(self.sources)
 
-    def __getitem__(self, rows: slice) -> "Block":
-        return Block(self.files, self.sources[rows], self.numbers[rows], self.starts[rows], self.stops[rows])
+    def __getitem__(self, rows: slice) -> "Batch":
+        return Batch(self.files, self.sources[rows], self.numbers[rows], self.starts[rows], self.stops[rows])
 
     @property
     def sizes(self) -> Int64s:
@@ -63,9 +64,9 @@ class Block:
         """Each document's own ids."""
         chunk_numbers = offsets(self.sizes)[:-1] // CHUNK_TOKENS
         for first, beyond in pairwise([0, *np.flatnonzero(np.diff(chunk_numbers)) + 1, len(self)]):
-            part = self[first:beyond]
-            ids = self._read(part.sources, part.starts, part.stops)
-            yield from (ids[start:stop] for start, stop in pairwise(offsets(part.stops - part.starts).tolist()))
+            some = self[first:beyond]
+            ids = self._read(some.sources, some.starts, some.stops)
+            yield from (ids[start:stop] for start, stop in pairwise(offsets(some.stops - some.starts).tolist()))
 
     def _chunk(self, spans: Ranges, start: int) -> Ids:
         file, stop = self.files[0], min(start + CHUNK_TOKENS, spans.size)
@@ -102,75 +103,75 @@ class Block:
 @dataclass(frozen=True)
 class Selection:
     name: str  # train, val or test
-    parts: Sequence[Documents]
+    corpora: Sequence[Documents]
     seed: int | None  # None keeps the order.
     max_tokens: int  # 0 takes all.
 
     @property
     def file(self) -> TokenFile:
         """One of the files. They agree on everything that concerns the ids."""
-        return self.parts[0].file
+        return self.corpora[0].file
 
     @property
     def n_tokens(self) -> int:
-        n_tokens = sum(part.n_tokens for part in self.parts)
+        n_tokens = sum(corpus.n_tokens for corpus in self.corpora)
         return min(n_tokens, self.max_tokens or n_tokens)
 
-    def blocks(self) -> Iterator[Block]:
-        return _within_budget(self._all_blocks(), self.max_tokens) if self.max_tokens else self._all_blocks()
+    def batches(self) -> Iterator[Batch]:
+        return _within_budget(self._all_batches(), self.max_tokens) if self.max_tokens else self._all_batches()
 
-    def shards(self, shard_tokens: int) -> Iterator[Iterator[Block]]:
+    def shards(self, shard_tokens: int) -> Iterator[Iterator[Batch]]:
         """Runs of whole documents with at most `shard_tokens`, but for a document that alone has more."""
         if not shard_tokens:
-            return iter([self.blocks()])
-        numbered = _number_shards(self.blocks(), shard_tokens)
+            return iter([self.batches()])
+        numbered = _number_shards(self.batches(), shard_tokens)
         return (map(itemgetter(1), shard) for _, shard in groupby(numbered, itemgetter(0)))
 
-    def _all_blocks(self) -> Iterator[Block]:
-        files = [part.file for part in self.parts]
-        borders = offsets(np.array([len(part) for part in self.parts]))
+    def _all_batches(self) -> Iterator[Batch]:
+        files = [corpus.file for corpus in self.corpora]
+        borders = offsets(np.array([len(corpus) for corpus in self.corpora]))
         n_docs = int(borders[-1])
-        for picks in batches(n_docs, BLOCK_DOCS):
+        for picks in ranges.batches(n_docs, BATCH_DOCS):
             if self.seed is not None:
                 picks = shuffled(picks, n_docs, self.seed)
             sources = borders.searchsorted(picks, "right") - 1
             numbers, starts, stops = np.empty((3, len(picks)), np.int64)
             for source in np.flatnonzero(np.bincount(sources)).tolist():
-                part, rows = self.parts[source], np.flatnonzero(sources == source)
+                corpus, rows = self.corpora[source], np.flatnonzero(sources == source)
                 indices = picks[rows] - borders[source]
-                numbers[rows], (starts[rows], stops[rows]) = part.numbers(indices), part.spans(indices)
-                part.file.mapped.release_pages()
-            yield Block(files, sources, numbers, starts, stops)
+                numbers[rows], (starts[rows], stops[rows]) = corpus.numbers(indices), corpus.spans(indices)
+                corpus.file.mapped.release_pages()
+            yield Batch(files, sources, numbers, starts, stops)
 
 
-def _within_budget(blocks: Iterable[Block], n_left: int) -> Iterator[Block]:
+def _within_budget(batches: Iterable[Batch], n_left: int) -> Iterator[Batch]:
     """The last document is cut to fit, since one alone can be larger than the budget."""
-    for block in blocks:
-        begins = offsets(block.sizes)
+    for batch in batches:
+        begins = offsets(batch.sizes)
         if begins[-1] <= n_left:
             n_left -= int(begins[-1])
-            yield block
+            yield batch
             continue
         n_whole = int(begins.searchsorted(n_left, "right")) - 1
-        n_ids = n_left - int(begins[n_whole]) - block.files[0].n_leading
+        n_ids = n_left - int(begins[n_whole]) - batch.files[0].n_leading
         if n_ids > 0:
-            block.stops[n_whole] = block.starts[n_whole] + n_ids
-            yield block[: n_whole + 1]
+            batch.stops[n_whole] = batch.starts[n_whole] + n_ids
+            yield batch[: n_whole + 1]
         elif n_whole:
-            yield block[:n_whole]
+            yield batch[:n_whole]
         return
 
 
-def _number_shards(blocks: Iterable[Block], shard_tokens: int) -> Iterator[tuple[int, Block]]:
+def _number_shards(batches: Iterable[Batch], shard_tokens: int) -> Iterator[tuple[int, Batch]]:
     shard, n_used = 0, 0
-    for block in blocks:
-        begins, first = offsets(block.sizes), 0
-        while first < len(block):
+    for batch in batches:
+        begins, first = offsets(batch.sizes), 0
+        while first < len(batch):
             beyond = int(begins.searchsorted(begins[first] + shard_tokens - n_used, "right")) - 1
             if beyond <= first and n_used:
                 shard, n_used = shard + 1, 0
                 continue
             beyond = max(beyond, first + 1)
-            yield shard, block[first:beyond]
+            yield shard, batch[first:beyond]
             n_used += int(begins[beyond] - begins[first])
             first = beyond

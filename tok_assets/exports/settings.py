@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Literal, get_args, get_origin
 
 from tok_assets.errors import UserError, require, suggestion
-
-FORMATS = ("megatron", "nanogpt", "llmc", "datatrove", "npy", "examples", "text")
+from tok_assets.exports.formats import FORMATS
 
 
 @dataclass(frozen=True)

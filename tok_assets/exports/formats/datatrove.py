@@ -1,0 +1,20 @@
+"""`.ds` holds bare ids, with the separator after each document, and `.ds.index` each document's end as uint64.
+
+`.ds.metadata` has three lines: "tokenizer|bytes per id", the number of tokens, and that number as in "1.23 MT".
+Each split has its own folder, because datatrove reads every file in the one that it is given.
+"""
+
+from collections.abc import Iterator
+
+from tok_assets.exports.job import Job, Written
+
+
+def write(job: Job) -> Iterator[Written]:
+    first_line = f"{job.options.tokenizer_name or 'tokenizer.json'}|{job.selection.file.tokens.itemsize}"
+    for stem, batches in job.shards():
+        name = f"{job.selection.name}/{stem}.ds"
+        with job.folder.create(f"{name}.index") as index, job.folder.create(f"{name}.metadata") as metadata:
+            yield (data := job.write_ids(name, batches, lambda borders: index.write(borders[1:])))
+            power = (len(str(data.n_tokens)) - 1) // 3
+            rounded = f"{data.n_tokens / 1000**power:.3g} {' kMGTP'[power].strip()}T"
+            metadata.write(f"{first_line}\n{data.n_tokens}\n{rounded}".encode())
