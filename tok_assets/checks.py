@@ -213,4 +213,7 @@ def require(run: Run, asset: str, name: str | None) -> None:
     subject = Subject(run, name)
     for check in CHECKS:
         if check.asset == asset and check.is_blocking and (fault := fault_of(subject, check)):
-            raise Damaged(f"{run.store.path(asset, name)} is damaged: {fault}. Run `tok-assets build` to remake it.")
+            raise Damaged(
+                f"{run.store.path(asset, name)} is damaged: {fault}. Run `tok-assets build` to remake it.",
+                run.store.path(asset, name),
+            )

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 _CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -15,7 +16,17 @@ class UserError(Exception):
 
 
 class Damaged(UserError):
-    """Something stored is not as it was written. The next build makes it anew."""
+    """Something stored is not as it was written. The next build makes it anew.
+
+    `place` is the file or folder. It tells new damage from damage that a repair did not cure.
+    """
+
+    def __init__(self, message: str, place: Path) -> None:
+        super().__init__(message, place)
+        self.place = place
+
+    def __str__(self) -> str:
+        return printable(self.args[0])
 
 
 def require(holds: bool, message: str) -> None:

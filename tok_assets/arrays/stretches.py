@@ -103,7 +103,8 @@ def write_in_turn(
 
 class DamagedFile(Damaged):
     def __init__(self, path: Path, fault: str = "does not match its checksums") -> None:
-        super().__init__(path, fault)
+        super().__init__(fault, path)
+        self.args = path, fault  # An exception is pickled by these.
         self.path, self._fault = path, fault
 
     def __str__(self) -> str:

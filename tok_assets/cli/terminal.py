@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tok_assets.errors import printable
-from tok_assets.runtime.progress import Progress, Stage, as_lines
+from tok_assets.runtime.progress import Activity, Progress, as_lines
 
 
 def say(message: str = "") -> None:
@@ -57,10 +57,10 @@ def showing(progress: Progress) -> Iterator[None]:
     bars = rich.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=5)
     tasks: dict[str, rich.TaskID] = {}
 
-    def update(stage: Stage) -> None:
-        if stage.label not in tasks:
-            tasks[stage.label] = bars.add_task(stage.label, total=stage.total_bytes)
-        bars.update(tasks[stage.label], total=stage.total_bytes, completed=stage.done_bytes)
+    def update(activity: Activity) -> None:
+        if activity.label not in tasks:
+            tasks[activity.label] = bars.add_task(activity.label, total=activity.total_bytes)
+        bars.update(tasks[activity.label], total=activity.total_bytes, completed=activity.done_bytes)
 
     progress.on_change.append(update)
     progress.on_notice.append(lambda notice: bars.console.out(printable(notice), highlight=False))

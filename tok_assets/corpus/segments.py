@@ -130,7 +130,9 @@ def discard(folder: Path, span: Span) -> Damaged:
     for path in folder.glob("*.segment"):  # A power cut empties many at once, and each would cost a run of its own.
         if not read_summary(path):
             path.unlink(missing_ok=True)
-    return Damaged(f"{folder} was damaged. The damaged part is discarded; run again to read it from its source.")
+    return Damaged(
+        f"{folder} was damaged. The damaged part is discarded; run again to read it from its source.", folder
+    )
 
 
 def _read(folder: Path, span: Span, offset: int, n_bytes: int, checksum: int | None) -> bytes:

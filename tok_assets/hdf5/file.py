@@ -44,7 +44,7 @@ class ArrayFile:
                 _headers[path] = known = version, _read_header(path)
             return known[1]
         except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise Damaged(f"{path} is damaged ({error}). Run `tok-assets build` to remake it.") from None
+            raise Damaged(f"{path} is damaged ({error}). Run `tok-assets build` to remake it.", path) from None
 
     def published_at(self, path: Path) -> "ArrayFile":
         """For the writer, once the file has its name. Opening it then needs no reading."""

@@ -50,7 +50,9 @@ def open_file(path: str | Path) -> h5py.File:
     except FileNotFoundError:
         raise UserError(f"{path}: no such file. Run `tok-assets build` to make it.") from None
     except OSError as error:
-        raise Damaged(f"{path}: not a readable HDF5 file ({error}). Run `tok-assets build` to remake it.") from None
+        raise Damaged(
+            f"{path}: not a readable HDF5 file ({error}). Run `tok-assets build` to remake it.", Path(path)
+        ) from None
     version = file.attrs.get("format_version")
     if version != FORMAT_VERSION:
         file.close()

@@ -8,7 +8,7 @@ import dagster as dg
 from tok_assets import fits, pipeline, stages
 from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus
-from tok_assets.errors import Damaged
+from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.orchestration.metadata import metadata_of
 from tok_assets.orchestration.steps import as_failure
@@ -112,5 +112,5 @@ def io_managers() -> dict[str, dg.IOManagerDefinition]:
 
 def _present(value: Any, asset: str, name: str | None) -> Any:
     if value is None:
-        raise Damaged(f"`{asset}`{f' of `{name}`' if name else ''} is missing or damaged. Materialize it first.")
+        raise UserError(f"`{asset}`{f' of `{name}`' if name else ''} is missing or damaged. Materialize it first.")
     return value

@@ -3,32 +3,35 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 Advance = Callable[[int], None]
 
 
 @dataclass
-class Stage:
+class Activity:
     label: str
     total_bytes: int = 0
     done_bytes: int = 0
-    started: float = field(default_factory=time.monotonic)
+    # The time and the bytes. The rate counts from here, since the wait for it is mostly start-up.
+    first_report: tuple[float, int] | None = None
 
     def describe(self) -> str:
-        rate = self.done_bytes / max(time.monotonic() - self.started, 1e-6)
+        done = f"{self.label}: {human_bytes(self.done_bytes)} of {human_bytes(self.total_bytes)}"
+        if self.first_report is None or (seconds := time.monotonic() - self.first_report[0]) < 1:
+            return done
+        rate = (self.done_bytes - self.first_report[1]) / seconds
         left = f", {(self.total_bytes - self.done_bytes) / rate:.0f} s left" if rate else ""
-        done = f"{human_bytes(self.done_bytes)} of {human_bytes(self.total_bytes)}"
-        return f"{self.label}: {done}, {human_bytes(rate)}/s{left}"
+        return f"{done}, {human_bytes(rate)}/s{left}"
 
 
 class Progress:
-    """Sums the work of all corpora by stage, and passes each change and each notice to its listeners."""
+    """Sums the work of all corpora by activity, and passes each change and each notice to its listeners."""
 
     def __init__(self) -> None:
-        self.on_change: list[Callable[[Stage], None]] = []
+        self.on_change: list[Callable[[Activity], None]] = []
         self.on_notice: list[Callable[[str], None]] = []
-        self._stages: dict[str, Stage] = {}
+        self._activities: dict[str, Activity] = {}
         self._lock = threading.Lock()
 
     def expect(self, label: str, n_bytes: int) -> Advance:
@@ -36,11 +39,13 @@ class Progress:
 
         def advance(done_bytes: int, more_bytes: int = 0) -> None:
             with self._lock:
-                stage = self._stages.setdefault(label, Stage(label))
-                stage.total_bytes += more_bytes
-                stage.done_bytes += done_bytes
+                activity = self._activities.setdefault(label, Activity(label))
+                activity.total_bytes += more_bytes
+                activity.done_bytes += done_bytes
+                if done_bytes and not activity.first_report:
+                    activity.first_report = time.monotonic(), activity.done_bytes
                 for listener in self.on_change:
-                    listener(stage)
+                    listener(activity)
 
         if n_bytes:
             advance(0, n_bytes)
@@ -51,14 +56,14 @@ class Progress:
             listener(message)
 
 
-def as_lines(write: Callable[[str], object], every_seconds: float = 2.0) -> Callable[[Stage], None]:
-    """A listener for logs: one line when a stage first moves, then one every few seconds."""
+def as_lines(write: Callable[[str], object], every_seconds: float = 2.0) -> Callable[[Activity], None]:
+    """A listener for logs: one line when an activity first moves, then one every few seconds."""
     last: dict[str, float] = {}
 
-    def listener(stage: Stage) -> None:
-        if stage.done_bytes and time.monotonic() - last.get(stage.label, -every_seconds) >= every_seconds:
-            last[stage.label] = time.monotonic()
-            write(stage.describe())
+    def listener(activity: Activity) -> None:
+        if activity.done_bytes and time.monotonic() - last.get(activity.label, -every_seconds) >= every_seconds:
+            last[activity.label] = time.monotonic()
+            write(activity.describe())
 
     return listener
 
