@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 PEERS := .venv-peers
+ON_BOTH_VERSIONS := tests/tokenizer tests/system/test_ways_in.py
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
+export TOK_ASSETS_PEER_PYTHON ?= $(abspath $(PEERS))/bin/python
 
 .PHONY: install run test ui bench peers
 
@@ -16,19 +18,19 @@ run: install
 ui: install
 	$(BIN)/tok-assets ui
 
-# Tests that need a browser, an S3 server, torch or `make peers` are skipped without it, and listed at the end.
-test: export TOK_ASSETS_PEER_PYTHON ?= $(if $(wildcard $(PEERS)/.installed),$(abspath $(PEERS))/bin/python)
-test: .venv/.installed-dev
+# Tests that need a browser, an S3 server or torch are skipped without it, and listed at the end.
+# The second run is beside transformers, and so on tokenizers 0.x.
+test: .venv/.installed-dev peers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal
+	$(PEERS)/bin/python -m pytest -n 2 --dist worksteal $(ON_BOTH_VERSIONS) tests/trainers
 
-bench: export TOK_ASSETS_PEER_PYTHON ?= $(abspath $(PEERS))/bin/python
 bench: .venv/.installed-dev peers
 	$(BIN)/python benchmarks/run.py
 
-# Other projects' packages, which cannot live beside tokenizers 1.x.
+# The trainers' environment: this project beside transformers, datasets, TRL and the other peers.
 peers: $(PEERS)/.installed
 
 $(BIN)/python $(PEERS)/bin/python:
@@ -43,6 +45,7 @@ $(BIN)/python $(PEERS)/bin/python:
 	$(BIN)/python $(PIP) -c constraints.txt -e '.[dev,dask,s3]'
 	@touch .venv/.installed $@
 
-$(PEERS)/.installed: tests/training/peer-requirements.txt | $(PEERS)/bin/python
-	$(PEERS)/bin/python $(PIP) -r $<
+$(PEERS)/.installed: tests/trainers/requirements.txt pyproject.toml constraints.txt | $(PEERS)/bin/python
+	grep -vE '^(tokenizers|numpy)==' constraints.txt > $(PEERS)/constraints.txt  # The peers need older ones.
+	$(PEERS)/bin/python $(PIP) -c $(PEERS)/constraints.txt -r $< -e .
 	@touch $@

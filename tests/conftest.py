@@ -2,16 +2,21 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import Project
+from support import REPOSITORY, Project
 
 from tok_assets.corpus import segments
 from tok_assets.runtime import pool
+from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.sources import streams, tasks
 from tok_assets.tokenizer import encoder
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
 for name in ("DAGSTER_HOME", "TOK_ASSETS_CONFIG"):
     os.environ.pop(name, None)
+os.environ["PYTHONPATH"] = str(REPOSITORY)  # Commands run this checkout, whichever one the environment has installed.
+
+# `make test` runs twice: on tokenizers 1.x, and in the trainers' environment, where transformers needs 0.x.
+collect_ignore = ["trainers" if IS_1X else "tokenizer/test_format_2.py"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

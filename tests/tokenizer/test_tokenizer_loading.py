@@ -5,7 +5,6 @@ import shutil
 
 import httpx2
 import pytest
-import tokenizers
 from hub_tokenizers import BERT, GPT2, NAMES, ROBERTA, SMOLLM2, T5, XLMR, folder_of, from_hub, sample_texts
 from support import MARK, byte_tokenizer
 from training.training_files import run_peer
@@ -83,16 +82,6 @@ def test_a_word_piece_vocabulary(tmp_path):
     assert load_tokenizer(tmp_path, lowercase=False).encode("hello Hello").tolist() == [7592, 100]
 
 
-@pytest.mark.parametrize("name", [ROBERTA, SMOLLM2, BERT, T5])
-def test_format_2_is_saved_as_format_1(tmp_path, name):
-    tokenizers.Tokenizer.from_file(str(folder_of(name) / "tokenizer.json")).save(str(tmp_path / "new.json"))
-    assert json.loads((tmp_path / "new.json").read_bytes())["version"] == "2.0"
-    tokenizer = load_tokenizer(tmp_path / "new.json")
-    assert same(tokenizer, from_hub(name))
-    tokenizer.save(tmp_path / "old.json")
-    assert run_peer(OLD_LIBRARY, tmp_path / "old.json", json.dumps(sample_texts())) == ids_of(tokenizer)
-
-
 def test_a_separator_that_is_not_listed_as_special_cannot_be_forged(tmp_path):
     model = {"type": "Unigram", "unk_id": 0, "vocab": [[piece, -1.0] for piece in ("?", "</s>", *"</s>a")]}
     (tmp_path / "tokenizer.json").write_text(json.dumps(new_spec(model)))
@@ -117,10 +106,6 @@ def with_added(token, token_id, **flags):
     spec = byte_tokenizer()
     spec["added_tokens"].append(special_token(token, token_id) | flags)
     return spec
-
-
-def as_format_2(spec):
-    return json.loads(tokenizers.Tokenizer.from_str(json.dumps(spec)).to_str())
 
 
 def test_an_id_that_the_library_numbers_otherwise_frames_no_document(load):
@@ -168,20 +153,6 @@ def test_text_that_the_tokenizer_cannot_encode_is_explained(load):
     spec = new_spec({"type": "Unigram", "unk_id": None, "vocab": [["</s>", 0.0], ["a", -1.0]]})
     with pytest.raises(UserError, match=r"cannot encode a document.*unk_id"):
         load(spec).encode("b")
-
-
-def test_format_2_names_its_end_token(load):
-    assert load(as_format_2(with_added("<stop>", 257)) | {"role_to_token": {"eos_token": "<stop>"}}).separator == 257
-
-
-@pytest.mark.parametrize("pattern", [r"\d{1,3}+|\D+", r"\s+$", r"^a", r"\w+"])
-def test_format_2_is_refused_if_format_1_reads_its_pattern_otherwise(load, pattern):
-    spec = as_format_2(byte_tokenizer())
-    spec["pre_tokenizer"]["pattern"]["Regex"] = {"pattern": pattern, "syntax": "fancy_regex"}
-    with pytest.raises(UserError, match="has no equal in format 1"):
-        load(spec)
-    spec["pre_tokenizer"]["pattern"]["Regex"]["syntax"] = "oniguruma"
-    assert load(spec).separator == 256
 
 
 def test_truncation_and_dropout_in_the_file_are_ignored(tmp_path):

@@ -99,7 +99,7 @@ def run_peer(script, *arguments):
     """Run a script beside the trainers' own packages, and return the JSON on its last line."""
     python = os.environ.get("TOK_ASSETS_PEER_PYTHON")
     if not python:
-        pytest.skip("set TOK_ASSETS_PEER_PYTHON to a Python that has tests/training/peer-requirements.txt")
+        pytest.skip("set TOK_ASSETS_PEER_PYTHON to a Python that has tests/trainers/requirements.txt")
     command = [python, "-c", script, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
     assert result.returncode == 0, result.stderr

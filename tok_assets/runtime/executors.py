@@ -45,10 +45,10 @@ def fork_processes(n_processes: int, cleanup: ExitStack) -> Executor | None:
 
 
 def start_threads(n_threads: int, cleanup: ExitStack) -> Executor:
-    import tokenizers
+    from tok_assets.runtime.tokenizers_library import use_one_thread
 
-    cleanup.callback(tokenizers.set_max_threads, tokenizers.get_max_threads())
-    executor = ThreadPoolExecutor(n_threads, "tok-assets-worker", tokenizers.set_max_threads, (1,))
+    cleanup.callback(use_one_thread())
+    executor = ThreadPoolExecutor(n_threads, "tok-assets-worker")
     cleanup.callback(executor.shutdown, cancel_futures=True)
     return executor
 
@@ -75,8 +75,9 @@ def _serve(parent: int) -> None:
     keep_freed_buffers()
 
     import loky.process_executor
-    import tokenizers
+
+    from tok_assets.runtime.tokenizers_library import use_one_thread
 
     # loky takes a worker that has grown by 300 MB for a leak and replaces it, but a large tokenizer needs that much.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
-    tokenizers.set_max_threads(1)  # One process a core beats the library's own threads.
+    use_one_thread()  # One process a core beats the library's own threads.

@@ -1,12 +1,10 @@
 """From a tokenizer's JSON to its facts: above all, which token separates documents."""
 
-from typing import Any
-
 import msgspec
-from tokenizers import CompiledTokenizer
 
 from tok_assets.errors import UserError, listing
 from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.tokenizers_library import Compiled
 from tok_assets.sources.settings import END_OF_TEXT
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Facts, Tokenizer
 from tok_assets.tokenizer.settings import TokenizerSettings
@@ -26,7 +24,7 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared_end: s
         raise
     except Exception as error:  # The library raises plain exceptions.
         raise UserError(f"{name}: not a usable tokenizer ({error!r:.300}). Check [tokenizer] load.") from None
-    vocab = compiled.get_vocab()
+    vocab = compiled.vocab()
     if not vocab:
         raise UserError(f"{name}: the vocabulary is empty. Check [tokenizer] load.")
     added = spec.get("added_tokens") or []
@@ -55,7 +53,7 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared_end: s
         unknown=model["unk_id"] if model.get("unk_id") is not None else vocab.get(model.get("unk_token"), -1),
         needs_threads=model_type(spec) == "Unigram" and len(json) > LARGE_JSON_BYTES,
     )
-    return Tokenizer(json, facts)
+    return Tokenizer(json, facts, settings.lossy)
 
 
 def _token_of(token_id: int, spec: Spec, vocab: dict[str, int], name: str) -> str:
@@ -79,16 +77,14 @@ def _token_of(token_id: int, spec: Spec, vocab: dict[str, int], name: str) -> st
     return tokens.pop()
 
 
-def _template_ids(compiled: CompiledTokenizer) -> tuple[list[int], list[int]]:
+def _template_ids(compiled: Compiled) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer's own template puts before a text, and those after or between texts."""
-
-    def encode(text: Any, add_special_tokens: bool = True) -> list[int]:
-        return compiled.encode(text, add_special_tokens=add_special_tokens).ids
-
-    bare, single = encode("a", add_special_tokens=False), encode("a")
+    bare, single = compiled.encode(["a"])[0].tolist(), compiled.encode_with_template("a")
     start = next(at for at in range(len(single) + 1) if single[at : at + len(bare)] == bare)
     starts, ends = single[:start], single[start + len(bare) :]
-    return starts, ends or [token_id for token_id in encode(("a", "a")) if token_id not in single]
+    return starts, ends or [
+        token_id for token_id in compiled.encode_with_template(("a", "a")) if token_id not in single
+    ]
 
 
 def _own_separator(declared: list[str | None], vocab: dict[str, int]) -> str | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tok_assets.errors import UserError
+from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.tokenizer.spec import BYTE_LEVEL, Spec, compile_spec, steps_of, template
 
 _GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -14,9 +15,14 @@ _PROBES = ["It's  2,048 km\n\n\tto Señor  Núñez. ", " 雨が降る。 🌧 �
 
 
 def to_version_1(new: Spec, path: Path) -> Spec:
+    if not IS_1X:  # Only 1.x can check that the rewritten file gives the same ids.
+        raise UserError(
+            f"{path} is in format 2.0, which the installed tokenizers cannot open. Load the file or hub name that it "
+            "was made from, or convert it beside tokenizers 1.x: `tok_assets.load_tokenizer(PATH).save(NEW_PATH)`."
+        )
     try:
         old = _rewrite(_plain_patterns(new))
-        ids = [[text.ids for text in compile_spec(spec).encode_batch(_PROBES)] for spec in (old, new)]
+        ids = [[*map(compile_spec(spec).encode_with_template, _PROBES)] for spec in (old, new)]
         if ids[0] == ids[1]:
             return old
     except Exception:  # The library raises plain exceptions; the advice is the same.

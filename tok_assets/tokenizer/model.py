@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,8 +13,7 @@ from tok_assets.runtime.files import atomic
 from tok_assets.runtime.fingerprints import fingerprint
 
 if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer
-
+    from tok_assets.runtime.tokenizers_library import Compiled
     from tok_assets.tokenizer.encoder import Encoder
 
 LARGE_JSON_BYTES = 4 << 20  # Compiled, such a tokenizer takes hundreds of megabytes.
@@ -58,12 +57,15 @@ class Tokenizer:
 
     json: bytes
     facts: Facts
+    lossy: bool = field(
+        default=False, compare=False
+    )  # Whether `tok_assets.pack` accepts that this tokenizer drops text.
 
     def __repr__(self) -> str:
         return f"<Tokenizer {self.facts.name}: {self.vocab_size:,} ids, separator {self.facts.separator_token!r}>"
 
-    def __reduce__(self) -> tuple[type, tuple[bytes, Facts]]:
-        return type(self), (self.json, self.facts)  # Without the engines, which are built again on use.
+    def __reduce__(self) -> tuple[type, tuple[bytes, Facts, bool]]:
+        return type(self), (self.json, self.facts, self.lossy)  # Without the engines, which are built again on use.
 
     @property
     def vocab_size(self) -> int:
@@ -98,7 +100,7 @@ class Tokenizer:
         known = [int(token_id) for token_id in ids]
         if known and not 0 <= min(known) <= max(known) < self.vocab_size:
             raise ValueError(f"ids run from 0 to {self.vocab_size - 1}, not from {min(known)} to {max(known)}")
-        return self._compiled.decode(known, skip_special_tokens=False)
+        return self._compiled.decode(known)
 
     def token_to_id(self, token: str) -> int | None:
         return self._compiled.token_to_id(token)
@@ -112,7 +114,7 @@ class Tokenizer:
             temporary.write_bytes(self.json)
 
     @functools.cached_property
-    def _compiled(self) -> "CompiledTokenizer":
+    def _compiled(self) -> "Compiled":
         from tok_assets.tokenizer.spec import compile_spec, parse_spec
 
         # For decoding and look-ups, in which the library would spell added tokens as the normalizer leaves them.

@@ -1,7 +1,5 @@
 """The reference: tokenizers 1.x, without truncation or padding, and with special tokens' spellings taken as text."""
 
-import numpy as np
-
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids
 from tok_assets.runtime.memory import return_freed_memory
@@ -17,12 +15,11 @@ class Reference:
 
     def encode(self, texts: list[str]) -> list[Ids]:
         try:
-            encodings = self._compiled.encode_batch(texts, add_special_tokens=False, encode_special_tokens=True)
+            return self._compiled.encode(texts)
         except ValueError as error:  # A model without an unknown token, or a regular expression that gives up.
             raise UserError(
                 f"The tokenizer cannot encode a document ({error}). Load another tokenizer, or `exclude` the file."
             ) from None
-        return [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]  # `.ids` costs 9 times as much.
 
 
 def unforgeable(spec: Spec, separator: int) -> Spec:

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
-import tokenizers
 
 from tok_assets.errors import UserError
-from tok_assets.runtime.memory import return_freed_memory
+from tok_assets.runtime.tokenizers_library import Compiled
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES
 from tok_assets.tokenizer.settings import TokenizerSettings
 
@@ -27,20 +26,18 @@ def parse_spec(json: bytes) -> Spec:
     return msgspec.json.decode(json)
 
 
-def compile_spec(spec: Spec) -> tokenizers.CompiledTokenizer:
+def compile_spec(spec: Spec) -> Compiled:
     return compile_json(exact_json(spec))
 
 
-def compile_json(json: bytes) -> tokenizers.CompiledTokenizer:
+def compile_json(json: bytes) -> Compiled:
     """Loading a tokenizer and then checking with it need the same one, so the last is kept unless it is large."""
     return (_compile.__wrapped__ if len(json) > LARGE_JSON_BYTES else _compile)(json)
 
 
 @functools.lru_cache(maxsize=1)
-def _compile(json: bytes) -> tokenizers.CompiledTokenizer:
-    parsed = tokenizers.Tokenizer.from_str(json.decode())
-    return_freed_memory()  # For XLM-R, parsing leaves 40 MB, and compiling is the peak.
-    return parsed.compile()
+def _compile(json: bytes) -> Compiled:
+    return Compiled(json)
 
 
 def exact_json(spec: Spec) -> bytes:

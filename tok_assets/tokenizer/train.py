@@ -96,7 +96,7 @@ def _library_lowercase() -> Callable[[bytes], bytes]:
     def lowercase(text: bytes) -> bytes:
         if text.isascii():
             return text.lower()
-        return np.from_dlpack(echo.encode(text.decode()).ids_dlpack).astype(np.uint8).tobytes()
+        return echo.encode([text.decode()])[0].astype(np.uint8).tobytes()
 
     return lowercase
 

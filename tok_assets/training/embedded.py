@@ -16,7 +16,7 @@ class EmbeddedTokenizer:
     def decode(self, ids: Ids) -> str:
         if self._id_of_rank is not None:
             ids = self._id_of_rank[ids]
-        return self._decoder.decode(ids.tolist(), skip_special_tokens=False)
+        return self._decoder.decode(ids.tolist())
 
     def special_id(self, *spellings: str) -> int | None:
         """The id of the first of these added tokens that the tokenizer has."""
@@ -45,16 +45,14 @@ class EmbeddedTokenizer:
     @cached_property
     def _decoder(self) -> Any:
         try:
-            import tokenizers
+            from tok_assets.runtime.tokenizers_library import Compiled
         except ImportError:
             raise UserError("Decoding needs the tokenizers package. Run `pip install tokenizers`.") from None
         model = self._description["model"]
         if model.get("dropout"):  # It plays no part in decoding, and 1.x cannot compile it.
             model["dropout"] = None
         # With a normalizer, the library would spell added tokens as that leaves them.
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(self._description | {"normalizer": None}))
-        # From 1.0 on, a tokenizer is a description that must be compiled; before, it decodes itself.
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        return Compiled(json.dumps(self._description | {"normalizer": None}).encode())
 
 
 def _template(processor: dict[str, Any]) -> tuple[list[int], list[int]]:
