@@ -20,6 +20,7 @@ from tok_assets.runtime.progress import Progress
 from tok_assets.runtime.settings import ComputeSettings
 from tok_assets.settings import parse_table
 from tok_assets.sources.discovery import Source
+from tok_assets.sources.documents import Batch
 from tok_assets.sources.settings import ReadSettings
 from tok_assets.sources.streams import BLOCK_BYTES
 from tok_assets.tokenizer.model import Tokenizer
@@ -75,7 +76,7 @@ def _store(texts: Iterable[str], folder: Path, progress: Progress) -> Corpus:
     with (folder / "texts.segment").open("wb") as file:
         writer, n_docs = SegmentWriter(file.fileno(), "texts.segment", Counter(), dedup=False), 0
         for batch in batched(_in_utf8(texts), lambda text: len(text) + 1, BLOCK_BYTES):
-            writer.add(batch, range(n_docs, n_docs + len(batch)), "texts")
+            writer.add(Batch(batch, range(n_docs, n_docs + len(batch)), ["texts"]))
             progress.expect("Reading", n_bytes := sum(map(len, batch)))(n_bytes)
             n_docs += len(batch)
         return assemble(Source("texts", ReadSettings()), folder, {"": [writer.finish()]})

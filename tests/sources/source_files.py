@@ -15,10 +15,9 @@ import pytest
 from tok_assets.errors import UserError
 from tok_assets.sources import tasks
 from tok_assets.sources.listing import list_source
-from tok_assets.sources.problems import Reading
 from tok_assets.sources.reading import read_files
 from tok_assets.sources.settings import ReadSettings
-from tok_assets.sources.streams import Piece, Wholes
+from tok_assets.sources.state import Reading
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -45,14 +44,11 @@ def arrow(new_writer=pa.ipc.new_stream, **columns):
 
 def whole_documents(batches):
     for batch in batches:
-        if not isinstance(batch, Piece):
-            yield (batch.texts, [1] * len(batch.texts)) if isinstance(batch, Wholes) else batch
-            continue
-        if batch.is_first:
+        if not batch.continues:
             pieces = []
-        pieces.append(batch.text)
-        if batch.is_last:
-            yield [b"".join(pieces)], [batch.line]
+        pieces += batch.texts
+        if not batch.goes_on:
+            yield [b"".join(pieces)] if batch.continues else pieces, batch.lines
 
 
 def read_with_lines(name, content, **keys):

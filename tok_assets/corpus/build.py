@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, NamedTuple
 
 import msgspec
 
@@ -26,10 +26,10 @@ from tok_assets.sources import names, roles, tasks
 from tok_assets.sources.discovery import Source, unpacked_copy_error
 from tok_assets.sources.documents import BORDER
 from tok_assets.sources.listing import File, is_remote
-from tok_assets.sources.problems import BadInput, Problem, Reading
-from tok_assets.sources.reading import Slice, read_files
+from tok_assets.sources.problems import BadInput, Problem
+from tok_assets.sources.reading import read_files
 from tok_assets.sources.settings import ReadSettings
-from tok_assets.sources.streams import Batch, Piece, Wholes
+from tok_assets.sources.state import Reading, Slice
 
 Groups = dict[str, list[Segment]]  # The segments of each group of files, by its key in `Source.groups`.
 
@@ -92,12 +92,7 @@ def _read_task(task: Task) -> Segment:
             reading = Reading(task.settings, _reporter(task.segment.with_suffix(".report"), stack), task.is_dataset)
             writer = SegmentWriter(fd, task.segment.name, reading.tally, dedup=task.settings.dedup)
             for batch in read_files(task.root, task.files, reading, task.share):
-                if isinstance(batch, Piece):
-                    writer.add_piece(batch, reading.file)
-                elif isinstance(batch, Wholes):
-                    writer.add_wholes(batch)
-                else:
-                    writer.add(*cast(Batch, batch), reading.file)
+                writer.add(batch)
             segment = writer.finish(task.files, reading.n_lines, reading.first_members)
         temporary.replace(task.segment)
     except BadInput as error:

@@ -1,4 +1,4 @@
-"""Hashes documents, cuts them into spans, and writes them to a segment. `segments.py` has the layout."""
+"""Hash documents, cut them into spans, and write them to a segment. `segments.py` has the layout."""
 
 import os
 import re
@@ -14,11 +14,10 @@ from tok_assets.corpus.segments import INDEX, Index, Segment, Span
 from tok_assets.errors import printable
 from tok_assets.hdf5.layout import Int64s
 from tok_assets.runtime.files import write_at
-from tok_assets.sources.documents import BORDER, Texts
+from tok_assets.sources.documents import BORDER, Batch, Texts
 from tok_assets.sources.listing import File, columns_of
-from tok_assets.sources.streams import Piece, Wholes
 
-_FEW_TEXTS = 256  # Smaller batches wait until they add up to these bytes.
+_FEW_TEXTS = 256  # A batch of up to this many texts waits for others, until they add up to `_FLUSH_BYTES`.
 _FLUSH_BYTES = 1 << 19
 _SPACES = [space.encode() for space in map(chr, range(0x3001)) if space.isspace()]  # There is none above U+3000.
 _BLANK = re.compile(rb"(?:[\t-\r\x1c- ]++|%b)*+" % b"|".join(space for space in _SPACES if len(space) > 1))
@@ -33,7 +32,8 @@ class _LongHashes:
 class SegmentWriter:
     """Spans end at documents chosen by their hashes, so the same text gets the same borders wherever it stands.
 
-    A document goes through `add`, `_write_texts`, `_write_short` and `_cut`; one too long for a part, `_write_piece`.
+    A document goes through `add`, `_write_texts`, `_write_short` and `_cut`. One that is too long for a part goes
+    through `_write_piece` in place of the last two.
     """
 
     def __init__(self, fd: int, name: str, tally: Counter[str], *, dedup: bool) -> None:
@@ -43,37 +43,31 @@ class SegmentWriter:
         self._names: list[str] = []
         self._texts: list[bytes] = []
         self._lines: list[int] = []
-        self._files: list[int] = []  # Places in `_names`.
+        self._files: list[int] = []  # For each waiting text, the place of its file in `_names`.
         self._n_waiting_bytes = 0
         self._long: _LongHashes | None = None
         self._index: list[Index]
         self._start_span(0)
 
-    def add(self, texts: list[bytes], lines: Sequence[int], file_name: str) -> None:
-        if len(texts) > _FEW_TEXTS:
+    def add(self, batch: Batch) -> None:
+        texts, lines = batch.texts, batch.lines
+        if batch.continues:
+            return self._write_piece(texts[0], lines[0], len(self._names) - 1, goes_on=batch.goes_on)
+        waits = len(texts) <= _FEW_TEXTS and len(batch.files) == 1 and not batch.goes_on
+        if not waits:
             self._flush()
-            self._names.append(file_name)
+        file = len(self._names)
+        self._names += batch.files
+        if batch.goes_on:
+            return self._write_piece(texts[0], lines[0], file, goes_on=True)
+        if not waits:
             numbers = np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
-            self._write_texts(texts, numbers, len(self._names) - 1)
-            return
-        self._files += [len(self._names)] * len(texts)
-        self._names.append(file_name)
+            return self._write_texts(texts, numbers, np.arange(file, len(self._names)))
+        self._files += [file] * len(texts)
         self._texts += texts
         self._lines += lines
         self._n_waiting_bytes += sum(map(len, texts)) + 64
-        if self._n_waiting_bytes > _FLUSH_BYTES:
-            self._flush()
-
-    def add_wholes(self, wholes: Wholes) -> None:
-        self._flush()
-        self._names += wholes.paths
-        self._write_texts(wholes.texts, 1, np.arange(len(self._names) - len(wholes.paths), len(self._names)))
-
-    def add_piece(self, piece: Piece, file_name: str) -> None:
-        if piece.is_first:
-            self._flush()
-            self._names.append(file_name)
-        self._write_piece(piece, len(self._names) - 1)
+        return self._flush() if self._n_waiting_bytes > _FLUSH_BYTES else None
 
     def finish(
         self, files: Sequence[File] = (), n_lines: int = 0, first_members: dict[str, str] | None = None
@@ -87,31 +81,30 @@ class SegmentWriter:
         return segment
 
     def _flush(self) -> None:
-        if self._long:  # Its last piece never came.
+        if self._long:  # A fault ended the long document before its last piece.
             self._drop_long()
         waiting = self._texts, self._lines, self._files
         self._texts, self._lines, self._files, self._n_waiting_bytes = [], [], [], 0
         if waiting[0]:
             self._write_texts(*waiting)
 
-    def _write_piece(self, piece: Piece, file: int) -> None:
-        """A long document is a span of its own."""
-        if piece.is_first:
+    def _write_piece(self, text: bytes, line: int, file: int, *, goes_on: bool) -> None:
+        """Write the next piece of a long document, which is a span of its own."""
+        if self._long is None:
             self._end_span(ends_part=False)
             self._long = _LongHashes()
             self._write(BORDER)
         long = self._long
-        assert long is not None
-        self._write(piece.text)
-        long.hash.update(piece.text)
-        long.second_hash.update(piece.text if self._dedup else b"")
-        long.is_blank = long.is_blank and bool(_BLANK.fullmatch(piece.text))
-        if piece.is_last and long.is_blank:
+        self._write(text)
+        long.hash.update(text)
+        long.second_hash.update(text if self._dedup else b"")
+        long.is_blank = long.is_blank and bool(_BLANK.fullmatch(text))
+        if not goes_on and long.is_blank:
             self._tally["empty"] += 1
             self._drop_long()
-        elif piece.is_last:
+        elif not goes_on:
             size, second_hash = self._text_bytes - len(BORDER), long.second_hash.intdigest() * self._dedup
-            self._index = [np.array([(long.hash.intdigest(), piece.line, size, file, second_hash)], INDEX)]
+            self._index = [np.array([(long.hash.intdigest(), line, size, file, second_hash)], INDEX)]
             self._end_span(ends_part=True)
             self._long = None
 
@@ -125,7 +118,7 @@ class SegmentWriter:
         start = 0
         for at in np.flatnonzero(index["size"] > segments.max_part_bytes()).tolist():
             self._write_short(texts[start:at], index[start:at])
-            self._write_piece(Piece(texts[at], index["line"][at], is_first=True, is_last=True), index["file"][at])
+            self._write_piece(texts[at], index["line"][at], index["file"][at], goes_on=False)
             start = at + 1
         self._write_short(texts[start:] if start else texts, index[start:])
 
@@ -148,7 +141,7 @@ class SegmentWriter:
         while start < len(index):
             first_byte = ends[start] - sizes[start]
             before = first_byte - self._text_bytes
-            least = segments.PART_BYTES // 32 if self._spans else 0  # The first may go on with an earlier task's part.
+            least = segments.PART_BYTES // 32 if self._spans else 0  # The first span may continue an earlier part.
             earliest = max(int(np.searchsorted(ends, before + least)), start)
             by_hash = next(iter(chosen[np.searchsorted(chosen, earliest) :]), len(index))
             by_size = int(np.searchsorted(ends, before + segments.max_part_bytes(), side="right"))
@@ -195,7 +188,7 @@ class SegmentWriter:
         )
         n_by_class = np.bincount(np.frexp(index["size"])[1]).tolist()
         self._size_classes.update({size_class: count for size_class, count in enumerate(n_by_class) if count})
-        self._names[:last] = [""] * last  # An archive can have millions.
+        self._names[:last] = [""] * last  # Free the names, of which an archive can have millions.
         self._start_span(self._offset + self._text_bytes + len(stored))
 
 

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple, Self
 
 from isal import isal_zlib
 
-from tok_assets.sources.problems import Reading
+from tok_assets.sources.state import Reading
 from tok_assets.sources.streams import HEAD_BYTES, MAX_DOCUMENT_BYTES, SMALL_BYTES, Content, Forward, too_large
 
 _CODEC_ERRORS: tuple[Any, ...] = (isal_zlib.error, lzma.LZMAError, EOFError)

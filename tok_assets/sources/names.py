@@ -4,19 +4,11 @@ import functools
 import re
 from collections.abc import Iterable
 
-from tok_assets.sources.settings import Format, ReadSettings
+from tok_assets.sources.formats import FORMATS
+from tok_assets.sources.settings import ReadSettings
 
 CODECS = {"gz": "gz", "gzip": "gz", "bz2": "bz2", "xz": "xz", "zst": "zst", "zstd": "zst"}
-RECORD_FORMATS: dict[str, Format] = {
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "json",
-    "csv": "csv",
-    "tsv": "tsv",
-    "parquet": "parquet",
-    "arrow": "arrow",
-    "feather": "arrow",
-}
+RECORD_FORMATS = {ending: name for name, row in FORMATS.items() for ending in row.extensions}
 _COMPRESSED_TARS = {"tgz": "gz", "tbz2": "bz2", "txz": "xz", "tzst": "zst"}
 _WRAPPERS = {"tar", "zip", *CODECS, *_COMPRESSED_TARS}
 

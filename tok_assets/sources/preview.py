@@ -10,17 +10,18 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from tok_assets.sources.discovery import Source
-from tok_assets.sources.documents import Document
+from tok_assets.sources.documents import Batch, Document
 from tok_assets.sources.listing import File
 from tok_assets.sources.opening import open_file
-from tok_assets.sources.problems import BadInput, Problem, Reading
+from tok_assets.sources.problems import BadInput, Problem
 from tok_assets.sources.reading import read_entry
-from tok_assets.sources.streams import HEAD_BYTES, Piece
+from tok_assets.sources.state import Reading
+from tok_assets.sources.streams import HEAD_BYTES
 
 N_FIRST = 3
 N_SAMPLED_FILES = 8
-LEAST_TEXT_BYTES, MOST_TEXT_BYTES = 4 << 20, 256 << 20  # From each sampled file.
-# For all of them, to go beyond the least. The first 4 MiB of a prose shard compress 15% worse than the whole.
+LEAST_TEXT_BYTES, MOST_TEXT_BYTES = 4 << 20, 256 << 20  # This much text is read from each sampled file.
+# The files share this time to read beyond the least, since a shard's first 4 MiB compress 15% worse than the whole.
 SECONDS = 2.0
 SOURCE_BYTES = 64 << 20  # No file is read further, even if it has given no document.
 SAMPLE_BYTES = 1 << 17  # Of each sampled file's text, this much is kept to count tokens on.
@@ -31,21 +32,19 @@ class Preview:
     first: list[Document] = field(default_factory=list)
     sample: list[bytes] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    n_bytes: float = 0  # Estimates for the whole source.
+    n_bytes: float = 0  # This and `n_docs` are estimates for the whole source.
     n_docs: float = 0
 
 
 class _Step(NamedTuple):
     """The next documents of a file, and how many of its bytes had to be read to get this far."""
 
-    texts: list[bytes]
-    lines: Iterable[int]
-    file: str
+    batch: Batch
     n_read: int
 
 
 def preview(source: Source) -> Preview:
-    """Reads the start of the first files, and of files spread evenly by size."""
+    """Read the start of the first files, and of files spread evenly by size."""
     result = Preview()
     for file in source.files[:20]:
         if len(result.first) < N_FIRST and not result.problems:
@@ -65,9 +64,9 @@ def preview(source: Source) -> Preview:
 
 def _documents(steps: Iterable[_Step]) -> Iterator[Document]:
     for step in steps:
-        for text, line in zip(step.texts, step.lines, strict=True):
+        for text, line in zip(step.batch.texts, step.batch.lines, strict=True):
             if text.strip():
-                yield Document(text[:1000].decode(errors="ignore"), step.file, line)
+                yield Document(text[:1000].decode(errors="ignore"), step.batch.files[0], line)
 
 
 def _measure(steps: Iterable[_Step], seconds: float, sample: list[bytes]) -> tuple[float, float]:
@@ -80,7 +79,7 @@ def _measure(steps: Iterable[_Step], seconds: float, sample: list[bytes]) -> tup
         if (has_enough and step.n_read > n_read) or n_bytes > MOST_TEXT_BYTES:
             break
         n_read = step.n_read
-        for text in filter(bytes.strip, step.texts):
+        for text in filter(bytes.strip, step.batch.texts):
             if n_bytes < SAMPLE_BYTES:
                 sample.append(text[:SAMPLE_BYTES].decode(errors="ignore").encode())
             n_bytes += len(text)
@@ -89,16 +88,15 @@ def _measure(steps: Iterable[_Step], seconds: float, sample: list[bytes]) -> tup
 
 
 def _read(source: Source, file: File, problems: list[Problem]) -> Generator[_Step, None, None]:
-    """Ends at the file's first fault, which is added to `problems`."""
+    """Read a file up to its first fault, which is added to `problems`."""
     settings = dataclasses.replace(source.settings, join_rows=False, on_error="fail")
     reading = Reading(settings, report=lambda _: None, is_dataset=source.is_dataset, is_preview=True)
     try:
         with open_file(source.root, file) as stream, suppress(_Enough):
             meter = _Metered(stream)
             for batch in read_entry(file.path, io.BufferedReader(meter, HEAD_BYTES), file.size, reading, 0):
-                assert not isinstance(batch, Piece)  # In a preview, a long document is cut into several.
-                yield _Step(*batch, reading.file, meter.n_bytes)
-            yield _Step([], [], file.path, file.size)  # Other columns of a Parquet file, for one, are never read.
+                yield _Step(batch, meter.n_bytes)
+            yield _Step(reading.batch([], []), file.size)  # Other columns of a Parquet file, for one, are never read.
     except BadInput as error:
         if error.problem not in problems:
             problems.append(error.problem)

@@ -3,22 +3,20 @@
 import io
 import re
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
 
 from tok_assets.sources import archives, names, roles
-from tok_assets.sources.formats import delimited, json_records, text
+from tok_assets.sources.documents import Batch
+from tok_assets.sources.formats import FORMATS, function_named, json_records, text
 from tok_assets.sources.formats.fields import join_rows
 from tok_assets.sources.listing import File, is_remote
 from tok_assets.sources.opening import open_file, read_small
-from tok_assets.sources.problems import BadInput, Problem, Reading
-from tok_assets.sources.settings import Format, ReadSettings
+from tok_assets.sources.problems import BadInput, Problem
+from tok_assets.sources.settings import ReadSettings
+from tok_assets.sources.state import Reading, Slice
 from tok_assets.sources.streams import (
     MAX_DOCUMENT_BYTES,
     SMALL_BYTES,
-    Batch,
     Content,
-    Piece,
-    Wholes,
     as_utf8,
     decompressed,
     is_utf8,
@@ -30,34 +28,22 @@ from tok_assets.sources.streams import (
 MAX_ARCHIVE_DEPTH = 3
 _MAY_NOT_BE_TEXT = re.compile(rb"\xef\xbb\xbf|version https:|\s*+\{")  # A byte-order mark, a Git LFS pointer, JSON.
 
-Kind = Format | Literal["tar", "zip"]
 
-
-class Slice(NamedTuple):
-    """A share of a large file: bytes of text, JSON Lines or a tar; members of a zip; row groups of Parquet."""
-
-    kind: Kind
-    start: int
-    stop: int
-    is_last: bool
-
-
-def read_files(
-    root: str, files: list[File], reading: Reading, share: Slice | None = None
-) -> Iterator[Batch | Piece | Wholes]:
-    """While a batch or piece is handled, `reading.file` names the file or archive member that it came from."""
+def read_files(root: str, files: list[File], reading: Reading, share: Slice | None = None) -> Iterator[Batch]:
+    """The documents of some files, or of one file's slice. Small files that are one document each share a batch."""
     small_bytes = 0 if share or is_remote(root) else SMALL_BYTES
-    wholes = Wholes([], [])
+    texts: list[bytes] = []
+    paths: list[str] = []
     for file in files:
         try:
             content = read_small(root, file) if file.size < small_bytes else None
             if content is not None and _take_whole(file.path, content, reading):
-                wholes.texts.append(content)
-                wholes.paths.append(file.path)
+                texts.append(content)
+                paths.append(file.path)
                 continue
-            if wholes.texts:
-                yield wholes
-                wholes = Wholes([], [])
+            if texts:
+                yield Batch(texts, [1] * len(texts), paths)
+                texts, paths = [], []
             if content is not None:
                 yield from read_entry(file.path, stream_of(content), file.size, reading, depth=0)
                 continue
@@ -68,12 +54,12 @@ def read_files(
                     yield from _read_slice(file.path, stream, share, reading)
         except BadInput as error:
             reading.reject(error.problem)
-    if wholes.texts:
-        yield wholes
+    if texts:
+        yield Batch(texts, [1] * len(texts), paths)
 
 
-def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Kind, io.BufferedReader]:
-    """What an uncompressed stream holds, and the stream for its reader: for text formats, in UTF-8."""
+def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[str, io.BufferedReader]:
+    """The format or kind of archive that an uncompressed stream holds, and the stream as its reader takes it."""
     head, extension, settings = stream.peek(), names.extension(name), reading.settings
     _refuse_pointer(head, reading)
     if extension == "zip":
@@ -81,7 +67,7 @@ def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Ki
     if extension == "tar" or archives.is_tar(head):
         return "tar", stream
     kind = settings.format or names.RECORD_FORMATS.get(extension, "text")
-    if kind in ("parquet", "arrow"):
+    if FORMATS[kind].is_binary:
         return kind, stream
     stream = as_utf8(stream, reading)
     head = stream.peek()
@@ -96,11 +82,11 @@ def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[Ki
     return kind, stream
 
 
-def read_entry(path: str, content: Content, size: int, reading: Reading, depth: int) -> Iterator[Batch | Piece]:
-    """`path` is a file's, or an archive's followed by a member's."""
+def read_entry(path: str, content: Content, size: int, reading: Reading, depth: int) -> Iterator[Batch]:
+    """The documents of a file, or of an archive's member, whose `path` then starts with the archive's."""
     reading.file, reading.n_lines = path, 0
     if isinstance(content, bytes) and _take_whole(path, content, reading):
-        return (yield [content], (1,))
+        return (yield reading.batch([content], (1,)))
     stream, (name, codec) = stream_of(content), names.unwrap(path)
     if codec:
         _refuse_pointer(stream.peek(), reading)
@@ -116,17 +102,17 @@ def read_entry(path: str, content: Content, size: int, reading: Reading, depth: 
         return (
             yield from _read_archive(path, archives.zip_members(archives.seekable(stream, reading)), reading, depth)
         )
-    if size > MAX_DOCUMENT_BYTES and _must_be_held(kind, name, reading):
+    if size > MAX_DOCUMENT_BYTES and _must_be_held(kind, reading):
         raise too_large(reading)
     reading.tally[f"{kind} files"] += 1
-    yield from _read_format(kind, name, stream, reading)
+    yield from _read_format(kind, stream, reading)
 
 
 def _take_whole(path: str, data: bytes, reading: Reading) -> bool:
-    """A short cut for the usual small file. Wherever the long way might do anything but take it whole, it says no."""
+    """Whether a small file is certainly one document as it stands, so that it needs no stream and no reader."""
     extension = names.extension(path)
     if extension not in reading.whole_markers:
-        reading.whole_markers[extension] = _whole_marker(extension, reading.settings)
+        reading.whole_markers[extension] = _whole_marker(path, reading.settings)
     marker = reading.whole_markers[extension]
     if marker is None or 0 in data or _MAY_NOT_BE_TEXT.match(data) or not text.is_one_document(data, marker):
         return False
@@ -134,56 +120,35 @@ def _take_whole(path: str, data: bytes, reading: Reading) -> bool:
     return True
 
 
-def _whole_marker(extension: str, settings: ReadSettings) -> bytes | None:
-    """The marker that would divide such a file, or None if none is taken whole."""
-    is_text = names.is_text_extension(extension) and settings.format in (None, "text") and is_utf8(settings.encoding)
-    is_whole = is_text and settings.split == "file" and not settings.include
-    return text.marker_for(extension, settings) if is_whole else None
+def _whole_marker(path: str, settings: ReadSettings) -> bytes | None:
+    """The marker that would divide a file with this extension, or None if no such file is taken whole."""
+    is_text = names.is_text_extension(names.extension(path)) and settings.format in (None, "text")
+    is_whole = is_text and is_utf8(settings.encoding) and settings.split == "file" and not settings.include
+    return text.marker_for(path, settings) if is_whole else None
 
 
-def _read_format(kind: Kind, name: str, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch | Piece]:
-    if kind == "text":
-        return text.read(stream, reading, text.marker_for(names.extension(name), reading.settings))
-    rows = _read_rows(kind, stream, reading)
-    return join_rows(rows, reading) if reading.settings.join_rows else rows
+def _read_format(kind: str, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    batches = function_named(FORMATS[kind].reader)(stream, reading)
+    return join_rows(batches, reading) if reading.settings.join_rows and kind != "text" else batches
 
 
-def _read_rows(kind: Kind, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
-    if kind == "jsonl":
-        return json_records.read_lines(stream, reading)
-    if kind == "json":
-        return json_records.read_array(stream, reading)
-    if kind in ("csv", "tsv"):
-        return delimited.read(stream, reading, is_tsv=kind == "tsv")
-    from tok_assets.sources.formats import columnar  # Importing pyarrow takes 0.1 s and 60 MB.
-
-    return columnar.read_parquet(stream, reading) if kind == "parquet" else columnar.read_arrow(stream, reading)
-
-
-def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Reading) -> Iterator[Batch | Piece]:
+def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Reading) -> Iterator[Batch]:
     kind, start, stop, is_last = share
     reading.file = path
-    if kind in ("tar", "zip"):
-        if kind == "zip":
-            members = archives.zip_members(stream, start, stop)
-        else:
-            members = archives.tar_members(slice_of(stream, start, stop), is_whole=is_last)
-        yield from _read_archive(path, members, reading, depth=0)
-        reading.n_lines = 0  # Lines count from each member's start.
-        return
-    reading.is_slice, reading.at_start = True, start == 0
-    reading.tally[f"{kind} files"] += reading.at_start
-    if kind == "parquet":
-        from tok_assets.sources.formats import columnar
-
-        yield from columnar.read_parquet(stream, reading, range(start, stop))
+    if kind in FORMATS:
+        reading.share = share
+        reading.tally[f"{kind} files"] += reading.at_start
+        stream = stream if FORMATS[kind].is_binary else as_utf8(slice_of(stream, start, stop), reading)
+        return (yield from _read_format(kind, stream, reading))
+    if kind == "zip":
+        members = archives.zip_members(stream, start, stop)
     else:
-        yield from _read_format(kind, path, as_utf8(slice_of(stream, start, stop), reading), reading)
+        members = archives.tar_members(slice_of(stream, start, stop), is_whole=is_last)
+    yield from _read_archive(path, members, reading, depth=0)
+    reading.n_lines = 0  # Lines count from each member's start.
 
 
-def _read_archive(
-    path: str, members: Iterable[archives.Member], reading: Reading, depth: int
-) -> Iterator[Batch | Piece]:
+def _read_archive(path: str, members: Iterable[archives.Member], reading: Reading, depth: int) -> Iterator[Batch]:
     if depth == MAX_ARCHIVE_DEPTH:
         raise reading.refusal(f"archives nested more than {MAX_ARCHIVE_DEPTH} deep", "Unpack the outer ones.")
     try:
@@ -232,9 +197,9 @@ def _wanted(path: str, members: Iterable[archives.Member], reading: Reading) -> 
     yield from undecided
 
 
-def _must_be_held(kind: Kind, name: str, reading: Reading) -> bool:
+def _must_be_held(kind: str, reading: Reading) -> bool:
     if kind == "text":
-        return reading.settings.split == "file" and not text.marker_for(names.extension(name), reading.settings)
+        return reading.settings.split == "file" and not text.marker_for(reading.file, reading.settings)
     return kind == "json"
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tok_assets.errors import UserError, require
+from tok_assets.errors import UserError, require, suggestion
+from tok_assets.sources.formats import FORMATS
 
 END_OF_TEXT = "<|endoftext|>"
 NOT_READING = ("special_tokens",)  # These keys belong to later stages, so changing one reads no file again.
 
 Field = str | int
-Format = Literal["text", "jsonl", "json", "csv", "tsv", "parquet", "arrow"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class ReadSettings:
     encoding: str = "utf-8"
     on_error: Literal["fail", "skip"] = "fail"
     marker: str | None = None
-    format: Format | None = None
+    format: str | None = None
     header: bool | None = None
     include: str | tuple[str, ...] = ()
     exclude: str | tuple[str, ...] = ()
@@ -36,6 +36,8 @@ class ReadSettings:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except (LookupError, ValueError):
             raise UserError(f'{self.encoding!r} is no text encoding; use one such as "cp1252" or "utf-16".') from None
+        if self.format is not None and self.format not in FORMATS:
+            raise UserError(f"format = {self.format!r:.80} is not valid. {suggestion(self.format, FORMATS)}")
         named = all(name > 0 if isinstance(name, int) else name for name in self.fields)
         require(named and bool(self.fields), "text_field takes a name, a column number from 1, or a list of them")
         require("\r" not in (self.marker or ""), "write a line end in `marker` as \\n")

@@ -7,49 +7,35 @@ import io
 import lzma
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import msgspec
 import numpy as np
 
-from tok_assets.sources.problems import BadInput, Problem, Reading
+from tok_assets.sources.documents import Batch
+from tok_assets.sources.problems import BadInput, Problem
+from tok_assets.sources.state import Reading
 
-HEAD_BYTES = 1 << 13  # What can be peeked at before a format is chosen.
-BLOCK_BYTES = 1 << 20  # Stays in the processor's cache from reading to hashing.
+HEAD_BYTES = 1 << 13  # This much can be peeked at before a format is chosen.
+BLOCK_BYTES = 1 << 20  # A block of this size stays in the processor's cache from reading to hashing.
 MAX_DOCUMENT_BYTES = 2 << 30
-LONG_BLOCKS = 8  # A document in a text file is handed on in pieces once it has more.
+LONG_BLOCKS = 8  # A document in a text file is handed on in pieces once it has more blocks than this.
 SMALL_BYTES = 1 << 18  # A smaller file or archive member is read in one call.
-_CHECK_BYTES = 1 << 16  # Decoded at a time, only to check them: this much `str` stays in the cache.
+BORDER_WINDOW_BYTES = 1 << 18  # A slice's end is looked for in this many bytes.
+_CHECK_BYTES = 1 << 16  # UTF-8 is checked by decoding this much at a time, so that the `str` stays in the cache.
 
-Batch = tuple[list[bytes], Any]  # Documents in UTF-8, and the list or range of the lines on which they start.
-Content = bytes | io.BufferedReader  # Of a small file, or of a large one.
-FindPlace = Callable[[bytes], int]  # Gives a place in a block, or 0 if it sees none.
+Content = bytes | io.BufferedReader  # A small file comes as bytes, and a large one as a stream.
+FindPlace = Callable[[bytes], int]  # It returns a place in a block, or 0 if it sees none.
 
 # Bytes that are not in the file's encoding become bytes that are not UTF-8, and are found with their line.
 codecs.register_error("tok-assets", lambda error: ("\udcff", error.end))
 
 
-class Piece(NamedTuple):
-    """Stands in place of a batch, for a part of a document that is too long to hold."""
-
-    text: bytes
-    line: int  # On which the document starts.
-    is_first: bool
-    is_last: bool
-
-
-class Wholes(NamedTuple):
-    """Stands in place of a batch, for small files that are one document each."""
-
-    texts: list[bytes]
-    paths: list[str]
-
-
 class Chunk(msgspec.Struct, gc=False):
     data: bytes
     line: int
-    goes_on: bool  # Whether its last document does, in the next chunk.
-    next_line: int = 0  # A reader that comes to know it says so here, and saves the counting.
+    goes_on: bool  # Its last document continues in the next chunk.
+    next_line: int = 0  # A reader that has counted the lines sets this, so that they are not counted again.
 
 
 class Forward(io.RawIOBase):
@@ -201,7 +187,7 @@ def chunks(
     data = b"".join(held)
     del held
     yield Chunk(data, line, goes_on=False)
-    if reading.is_slice:
+    if reading.share:
         reading.n_lines = line - 1 + count_lines(data)
 
 
@@ -221,6 +207,16 @@ def too_large(reading: Reading, line: int = 0) -> BadInput:
 
 def after_last_line(block: bytes) -> int:
     return block.rfind(b"\n") + 1
+
+
+def byte_borders(stream: io.BufferedReader, size: int, step: int, find_border: FindPlace) -> list[int]:
+    """Both ends of a file, and about every `step` bytes a place at which `find_border` sees a document end."""
+    borders = [0]
+    for offset in range(step, size - step // 2, step):
+        stream.seek(offset)
+        if at := find_border(stream.read(min(BORDER_WINDOW_BYTES, step))):
+            borders.append(offset + at)
+    return [*borders, size]
 
 
 def count_lines(data: bytes, about: int | None = None) -> int:
@@ -251,11 +247,11 @@ def first_bad_byte(data: bytes) -> int | None:
 
 def only_utf8(texts: Iterable[bytes], lines: Iterable[int], reading: Reading, *, by_line: bool) -> Batch:
     """The texts that are UTF-8. `by_line` says that a line end in a text is one in the file."""
-    batch: Batch = [], []
+    good_texts, good_lines = [], []
     for text, line in zip(texts, lines, strict=True):
         if (at := first_bad_byte(text)) is None:
-            batch[0].append(text)
-            batch[1].append(line)
+            good_texts.append(text)
+            good_lines.append(line)
         else:
             reading.reject_record(line + by_line * text.count(b"\n", 0, at), *not_in_encoding(reading))
-    return batch
+    return reading.batch(good_texts, good_lines)

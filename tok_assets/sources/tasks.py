@@ -1,31 +1,34 @@
-"""Divide a source into tasks: small files in groups, and large files in slices, so that every core has work."""
+"""Divide a source into segments: small files in groups, and large files in slices, so that every core has work.
+
+Where a segment starts can move the border of a part, and so change a corpus's fingerprint. Keep these sizes.
+"""
 
 import io
 import itertools
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import xxhash
 
 from tok_assets.sources import archives, names
-from tok_assets.sources.formats import text
+from tok_assets.sources.formats import FORMATS, function_named
 from tok_assets.sources.listing import File, encoded_paths
 from tok_assets.sources.opening import open_file
-from tok_assets.sources.problems import BadInput, Reading
-from tok_assets.sources.reading import Kind, Slice, identify
+from tok_assets.sources.problems import BadInput
+from tok_assets.sources.reading import identify
 from tok_assets.sources.settings import ReadSettings
-from tok_assets.sources.streams import after_last_line, is_utf8
+from tok_assets.sources.state import Reading, Slice
+from tok_assets.sources.streams import is_utf8
 
-GROUP_BYTES = 4 << 20  # The mean. A file of this size stands alone.
+GROUP_BYTES = 4 << 20  # This is the mean size of a group. A file of this size stands alone.
 SLICE_BYTES = 16 << 20
-FILE_COST_BYTES = 4 << 10  # Opening a file costs about as much as reading this.
-BORDER_WINDOW_BYTES = 1 << 18
+FILE_COST_BYTES = 4 << 10  # Opening a file costs about as much as reading this many bytes.
 MAX_SLICES = 4096
 
 
 def groups(files: list[File]) -> Iterator[list[File]]:
-    """Borders are chosen by the hash of the path, so a new or removed file changes its own group alone."""
+    """Consecutive files in groups. The paths' hashes choose the borders, so a new file changes its own group alone."""
     group: list[File] = []
     n_bytes = 0
     for file, path_hash in zip(files, map(xxhash.xxh3_64_intdigest, encoded_paths(files)), strict=True):
@@ -43,46 +46,32 @@ def groups(files: list[File]) -> Iterator[list[File]]:
 
 
 def slices(root: str, file: File, settings: ReadSettings) -> list[Slice]:
-    """Shares of a file that can be read apart; none if it must be read from its start."""
+    """The shares of a file that can be read apart. The list is empty if the file must be read from its start."""
     step = max(SLICE_BYTES, file.size // MAX_SLICES)
     if file.size < step * 3 // 2 or names.unwrap(file.path)[1]:
         return []
     try:
         with open_file(root, file) as stream:
-            kind, _ = identify(file.path, stream, Reading(settings, report=print))
-            borders = _borders(kind, stream, file, settings, step)
+            reading = Reading(settings, report=lambda _: None, file=file.path)
+            kind, _ = identify(file.path, stream, reading)
+            borders = _borders(kind, stream, file.size, step, reading)
     except (BadInput, *archives.ERRORS):
         return []  # Reading it whole will say what is wrong.
     pairs = list(itertools.pairwise(borders))
     return [Slice(kind, start, stop, stop == borders[-1]) for start, stop in pairs] if len(pairs) > 1 else []
 
 
-def _borders(kind: Kind, stream: io.BufferedReader, file: File, settings: ReadSettings, step: int) -> list[int]:
+def _borders(kind: str, stream: io.BufferedReader, size: int, step: int, reading: Reading) -> list[int]:
     if kind == "tar":
-        return _tar_borders(stream, file.size, step)
+        return _tar_borders(stream, size, step)
     if kind == "zip":
         members = zipfile.ZipFile(stream).infolist()
-        starts = _every(step, ((at, member.filename, member.file_size) for at, member in enumerate(members)))
+        starts = slice_starts(step, ((at, member.filename, member.file_size) for at, member in enumerate(members)))
         return [*starts, len(members)]
-    if settings.join_rows and kind != "text":
+    row, is_joined = FORMATS[kind], reading.settings.join_rows and kind != "text"
+    if not row.slicer or is_joined or not (row.is_binary or is_utf8(reading.settings.encoding)):
         return []
-    if kind == "parquet":
-        from tok_assets.sources.formats.columnar import row_group_sizes
-
-        sizes = row_group_sizes(stream)
-        return [*_every(step, ((at, "", size) for at, size in enumerate(sizes))), len(sizes)]
-    marker = text.marker_for(names.extension(file.path), settings)
-    if kind not in ("text", "jsonl") or not is_utf8(settings.encoding) or b"\n" in marker:
-        return []
-    find_border = after_last_line if kind == "jsonl" else text.border_finder(settings.split, marker)
-    return [0, *_text_borders(stream, range(step, file.size - step // 2, step), find_border), file.size]
-
-
-def _text_borders(stream: io.BufferedReader, offsets: range, find_border: Callable[[bytes], int]) -> Iterator[int]:
-    for offset in offsets:
-        stream.seek(offset)
-        if at := find_border(stream.read(min(BORDER_WINDOW_BYTES, offsets.step))):
-            yield offset + at
+    return function_named(row.slicer)(stream, size, step, reading)
 
 
 def _tar_borders(stream: io.BufferedReader, size: int, step: int) -> list[int]:
@@ -95,10 +84,10 @@ def _tar_borders(stream: io.BufferedReader, size: int, step: int) -> list[int]:
                     return  # With members this small, walking the headers costs as much as reading them.
                 yield header.offset, header.name if header.isfile() else ".", header.size
 
-        return [*_every(step, members()), size]
+        return [*slice_starts(step, members()), size]
 
 
-def _every(step: int, members: Iterable[tuple[int, str, int]]) -> Iterator[int]:
+def slice_starts(step: int, members: Iterable[tuple[int, str, int]]) -> Iterator[int]:
     """The places of the members that start a slice, from each member's place, name and size."""
     yield 0
     n_bytes = 0

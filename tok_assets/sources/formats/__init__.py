@@ -1,5 +1,38 @@
-"""One reader for each source format. A reader takes a stream and a `Reading`, and yields batches of documents.
+"""The table of source formats. A new format is one module in this folder and one row in `FORMATS`.
 
-A new format needs a module here, a branch in `reading._read_rows`, its name in `config.Format` and its
-extension in `names.py`.
+A reader is called as `read(stream, reading)` and yields batches of documents. A slicer is called as
+`borders(stream, size, step, reading)` and returns places, about `step` bytes apart and with both ends, between which
+a large file can be read by separate workers.
 """
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Format(NamedTuple):
+    """Functions are named and not imported, because importing pyarrow alone takes 0.1 s and 60 MB."""
+
+    reader: str
+    extensions: tuple[str, ...] = ()
+    slicer: str | None = None
+    # The reader of a binary format gets the whole file as it is, and finds its slice in `reading.share`.
+    # Any other reader gets the bytes of its slice alone, in UTF-8.
+    is_binary: bool = False
+
+
+FORMATS = {
+    "text": Format("text:read", slicer="text:borders"),
+    "jsonl": Format("json_records:read_lines", ("jsonl", "ndjson"), "json_records:borders"),
+    "json": Format("json_records:read_array", ("json",)),
+    "csv": Format("delimited:read_csv", ("csv",)),
+    "tsv": Format("delimited:read_tsv", ("tsv",)),
+    "parquet": Format("columnar:read_parquet", ("parquet",), "columnar:parquet_borders", is_binary=True),
+    "arrow": Format("columnar:read_arrow", ("arrow", "feather"), is_binary=True),
+}
+
+
+@functools.cache
+def function_named(name: str) -> Callable[..., Any]:
+    return pkgutil.resolve_name(f"{__name__}.{name}")

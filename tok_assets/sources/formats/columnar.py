@@ -8,25 +8,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tok_assets.sources.archives import seekable
+from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field, not_text
-from tok_assets.sources.problems import Reading
 from tok_assets.sources.settings import Field
-from tok_assets.sources.streams import BLOCK_BYTES, Batch, only_utf8
+from tok_assets.sources.state import Reading
+from tok_assets.sources.streams import BLOCK_BYTES, only_utf8
+from tok_assets.sources.tasks import slice_starts
 
 _ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _TEXT_TYPES = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null")
 
 
-def row_group_sizes(stream: io.BufferedReader) -> list[int]:
-    """Empty if the file cannot be read; the reader will say why."""
+def parquet_borders(stream: io.BufferedReader, size: int, step: int, reading: Reading) -> list[int]:
+    """The numbers of the row groups that start a slice. A file that cannot be read has none; the reader says why."""
     try:
         metadata = pq.ParquetFile(stream).metadata
     except _ERRORS:
         return []
-    return [metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)]
+    sizes = [metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)]
+    return [*slice_starts(step, ((at, "", n_bytes) for at, n_bytes in enumerate(sizes))), len(sizes)]
 
 
-def read_parquet(stream: io.BufferedReader, reading: Reading, groups: range | None = None) -> Iterator[Batch]:
+def read_parquet(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    groups = reading.share and range(reading.share.start, reading.share.stop)
     try:
         file = pq.ParquetFile(
             seekable(stream, reading), buffer_size=BLOCK_BYTES >> 2, pre_buffer=False, page_checksum_verification=True
@@ -114,4 +118,4 @@ def _texts(rows: pa.RecordBatch, paths: list[list[str]], reading: Reading) -> Ba
     texts = columns[0] if len(columns) == 1 else [join_fields(values) for values in zip(*columns, strict=True)]
     lines = range(reading.n_lines + 1, reading.n_lines + 1 + len(texts))
     reading.n_lines += len(texts)
-    return (texts, lines) if is_valid else only_utf8(texts, lines, reading, by_line=False)
+    return reading.batch(texts, lines) if is_valid else only_utf8(texts, lines, reading, by_line=False)

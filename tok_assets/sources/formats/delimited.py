@@ -11,10 +11,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field
-from tok_assets.sources.problems import Reading
 from tok_assets.sources.settings import Field
-from tok_assets.sources.streams import BLOCK_BYTES, Batch, after_last_line, chunks, first_bad_byte, only_utf8
+from tok_assets.sources.state import Reading
+from tok_assets.sources.streams import BLOCK_BYTES, after_last_line, chunks, first_bad_byte, only_utf8
 
 MAX_CELL_BYTES = 64 << 20  # A quote that is never closed makes one cell of the rest, at eight times its size.
 
@@ -42,7 +43,11 @@ class Layout(NamedTuple):
     columns: list[int]
 
 
-def read(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool) -> Iterator[Batch]:
+def read_tsv(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    return read_csv(stream, reading, is_tsv=True)
+
+
+def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = False) -> Iterator[Batch]:
     csv.field_size_limit(MAX_CELL_BYTES)
     blocks = (io.BytesIO(chunk.data) for chunk in chunks(stream, after_last_line, reading))
     lines = itertools.chain.from_iterable(io.TextIOWrapper(block, "latin-1", newline="\n") for block in blocks)
@@ -96,7 +101,7 @@ def _sample(lines: Iterator[str]) -> list[str]:
 
 def _checked(texts: list[bytes], starts: list[int], reading: Reading) -> Batch:
     is_valid = first_bad_byte(b"\n".join(texts)) is None
-    return (texts, starts) if is_valid else only_utf8(texts, starts, reading, by_line=True)
+    return reading.batch(texts, starts) if is_valid else only_utf8(texts, starts, reading, by_line=True)
 
 
 def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tok_assets.errors import listing
-from tok_assets.sources.problems import Reading
+from tok_assets.sources.documents import Batch
 from tok_assets.sources.settings import Field
-from tok_assets.sources.streams import MAX_DOCUMENT_BYTES, Batch, too_large
+from tok_assets.sources.state import Reading
+from tok_assets.sources.streams import MAX_DOCUMENT_BYTES, too_large
 
 DEFAULT_FIELDS = ("text",)
 
@@ -40,8 +41,8 @@ def join_fields(values: Iterable[bytes]) -> bytes:
 def join_rows(batches: Iterable[Batch], reading: Reading) -> Iterator[Batch]:
     """One document of all rows. A row that does not end its line gets a line end, so that words stay apart."""
     joined = bytearray()
-    for texts, _ in batches:
-        for text in filter(None, texts):
+    for batch in batches:
+        for text in filter(None, batch.texts):
             if joined and not joined.endswith(b"\n"):
                 joined += b"\n"
             joined += text
@@ -49,4 +50,4 @@ def join_rows(batches: Iterable[Batch], reading: Reading) -> Iterator[Batch]:
             raise too_large(reading)
     document = bytes(joined)
     del joined
-    yield [document], [1]
+    yield reading.batch([document], [1])

@@ -11,13 +11,14 @@ import numpy as np
 
 from tok_assets.runtime.pool import batched
 from tok_assets.sources.archives import read_whole
+from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import join_fields, missing_field, not_text
-from tok_assets.sources.problems import Reading
 from tok_assets.sources.settings import Field
+from tok_assets.sources.state import Reading
 from tok_assets.sources.streams import (
     BLOCK_BYTES,
-    Batch,
     after_last_line,
+    byte_borders,
     chunks,
     count_lines,
     first_bad_byte,
@@ -52,6 +53,10 @@ def looks_like_records(head: bytes) -> bool:
         return not newline and len(head) >= 1 << 13  # The first record is longer than the head.
 
 
+def borders(stream: io.BufferedReader, size: int, step: int, reading: Reading) -> list[int]:
+    return byte_borders(stream, size, step, after_last_line)
+
+
 def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     decoder = _field_decoder(reading.settings.fields)
     for chunk in chunks(stream, after_last_line, reading):
@@ -63,7 +68,7 @@ def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
         chunk.next_line = line + count_lines(data, len(records) or None)
         n_lines = chunk.next_line - line + (not data.endswith(b"\n"))
         if len(records) == n_lines:
-            yield [(record.text or "").encode() for record in records], range(line, line + n_lines)
+            yield reading.batch([(record.text or "").encode() for record in records], range(line, line + n_lines))
         else:  # Blank lines, NaN or a fault: look at each line.
             numbered = enumerate(data.split(b"\n"), line)
             yield _read_each(((number, raw) for number, raw in numbered if raw and not raw.isspace()), reading)
@@ -114,7 +119,7 @@ def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Read
             reading.reject_record(
                 line, *(_broken(error) if first_bad_byte(bytes(raw)) is None else not_in_encoding(reading))
             )
-    return texts, lines
+    return reading.batch(texts, lines)
 
 
 def _document(raw: bytes | msgspec.Raw, fields: tuple[Field, ...], decoder: msgspec.json.Decoder[Any] | None) -> bytes:

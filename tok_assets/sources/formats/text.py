@@ -5,15 +5,17 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from tok_assets.sources.problems import Reading
+from tok_assets.sources import names
+from tok_assets.sources.documents import Batch
 from tok_assets.sources.settings import END_OF_TEXT, ReadSettings
+from tok_assets.sources.state import Reading
 from tok_assets.sources.streams import (
     MAX_DOCUMENT_BYTES,
-    Batch,
     FindPlace,
-    Piece,
     after_last_line,
+    byte_borders,
     chunks,
     count_lines,
     first_bad_byte,
@@ -26,20 +28,28 @@ _BETWEEN_PARAGRAPHS = re.compile(rb"(\n(?:[ \t]*+\n)++)")
 _LEADING_BLANK_LINES = re.compile(rb"(?:[ \t]*+\n)*+")
 
 
-def marker_for(extension: str, settings: ReadSettings) -> bytes:
-    default = END_OF_TEXT if extension == "txt" else ""
+_Found = tuple[list[bytes], Any]  # Texts, and the list or range of the lines on which they start.
+
+
+def marker_for(path: str, settings: ReadSettings) -> bytes:
+    default = END_OF_TEXT if names.extension(names.unwrap(path)[0]) == "txt" else ""
     return (default if settings.marker is None else settings.marker).encode()
 
 
-def border_finder(split: str, marker: bytes) -> FindPlace:
-    """Finds a place in a block at which the text can be divided without changing its documents."""
+def borders(stream: io.BufferedReader, size: int, step: int, reading: Reading) -> list[int]:
+    marker = marker_for(reading.file, reading.settings)
+    return [] if b"\n" in marker else byte_borders(stream, size, step, _border_finder(reading.settings.split, marker))
+
+
+def _border_finder(split: str, marker: bytes) -> FindPlace:
+    """A function that finds a place in a block at which the text can be divided without changing its documents."""
     if split == "line":
         return after_last_line
     return functools.partial(_before_marker if split == "file" else _after_paragraph, marker)
 
 
-def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator[Batch | Piece]:
-    split = reading.settings.split
+def read(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
+    split, marker = reading.settings.split, marker_for(reading.file, reading.settings)
     if split == "line" and reading.settings.header and reading.at_start:
         header = 1
         reading.pass_over(reading.file, "header", line=1)
@@ -47,13 +57,13 @@ def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator
         header = 0
     find_pause = functools.partial(_inside_document, marker) if split == "file" else None
     long: _LongDocument | None = None
-    for chunk in chunks(stream, border_finder(split, marker), reading, find_pause):
+    for chunk in chunks(stream, _border_finder(split, marker), reading, find_pause):
         data, line, goes_on = chunk.data, chunk.line, chunk.goes_on
         if line == header:
             data, line = data.partition(b"\n")[2], line + 1
         if _has(data, marker):
             (texts, lines), chunk.next_line = _split_at_markers(data, line, marker, reading)
-        elif data or (line == 1 and not reading.is_slice):  # An empty file counts as an empty document.
+        elif data or (line == 1 and not reading.share):  # An empty file counts as an empty document.
             texts, lines = _SPLITTERS[split](data, line)
             if split == "line" and data.endswith(b"\n"):
                 chunk.next_line = line + len(texts)
@@ -65,7 +75,8 @@ def read(stream: io.BufferedReader, reading: Reading, marker: bytes) -> Iterator
             if not is_last:
                 continue
         long, opening = (_LongDocument(reading, lines.pop()), texts.pop()) if goes_on else (None, b"")
-        yield (texts, lines) if first_bad_byte(data) is None else only_utf8(texts, lines, reading, by_line=True)
+        is_valid = first_bad_byte(data) is None
+        yield reading.batch(texts, lines) if is_valid else only_utf8(texts, lines, reading, by_line=True)
         if long:
             yield from long.piece(opening, long.line, is_last=False)
 
@@ -77,14 +88,14 @@ class _LongDocument:
     n_bytes: int = 0
     is_sound: bool = True
 
-    def piece(self, text: bytes, line: int, *, is_last: bool) -> Iterator[Piece]:
-        """Nothing, from the first bytes on that are not UTF-8."""
+    def piece(self, text: bytes, line: int, *, is_last: bool) -> Iterator[Batch]:
+        """Yield the next piece, unless it or an earlier one holds bytes that are not UTF-8."""
         self.n_bytes += len(text)
         if self.n_bytes > MAX_DOCUMENT_BYTES:
             raise too_large(self.reading, self.line)
-        self.is_sound = self.is_sound and bool(only_utf8([text], [line], self.reading, by_line=True)[0])
+        self.is_sound = self.is_sound and bool(only_utf8([text], [line], self.reading, by_line=True).texts)
         if self.is_sound:
-            yield Piece(text, self.line, is_first=self.n_bytes == len(text), is_last=is_last)
+            yield Batch([text], [self.line], [self.reading.file], {}, self.n_bytes > len(text), not is_last)
 
 
 def is_one_document(data: bytes, marker: bytes) -> bool:
@@ -96,8 +107,8 @@ def _has(data: bytes, marker: bytes) -> bool:
     return bool(marker) and marker[0] in data and marker in data  # A single byte is found much faster.
 
 
-def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) -> tuple[Batch, int]:
-    """Also the line on which the chunk ends."""
+def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) -> tuple[_Found, int]:
+    """The documents of a chunk that holds markers, and the line on which the chunk ends."""
     texts: list[bytes] = []
     lines: list[int] = []
     stretches = chunk.split(marker)
@@ -107,25 +118,25 @@ def _split_at_markers(chunk: bytes, line: int, marker: bytes, reading: Reading) 
         if at and stretch.startswith(b"\n"):
             stretch, line = stretch[1:], line + 1
         if stretch:
-            batch = split(stretch, line)
-            texts += batch[0]
-            lines += batch[1]
+            found = split(stretch, line)
+            texts += found[0]
+            lines += found[1]
         line += count_lines(stretch) + marker_lines
     return (texts, lines), line - marker_lines
 
 
-def _whole(text: bytes, line: int) -> Batch:
+def _whole(text: bytes, line: int) -> _Found:
     return [text], [line]
 
 
-def _lines(text: bytes, line: int) -> Batch:
+def _lines(text: bytes, line: int) -> _Found:
     texts = text.split(b"\n")
     if len(texts) > 1 and not texts[-1]:
         texts.pop()
     return texts, range(line, line + len(texts))
 
 
-def _paragraphs(text: bytes, line: int) -> Batch:
+def _paragraphs(text: bytes, line: int) -> _Found:
     start = _LEADING_BLANK_LINES.match(text).end()  # type: ignore[union-attr]
     line += text.count(b"\n", 0, start)
     # The two added line ends make the last paragraph end like any other.

@@ -1,0 +1,57 @@
+"""What the readers share while they work through the files of one segment."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tok_assets.sources.documents import Batch
+from tok_assets.sources.problems import BadInput, Problem
+from tok_assets.sources.settings import ReadSettings
+
+
+class Slice(NamedTuple):
+    """A share of a large file. It counts bytes of text or of a tar, members of a zip, or row groups of Parquet."""
+
+    kind: str  # A format's name, "tar" or "zip".
+    start: int
+    stop: int
+    is_last: bool
+
+
+@dataclass
+class Reading:
+    settings: ReadSettings
+    report: Callable[[Problem], object]
+    is_dataset: bool = False  # In a dataset, the side files inside archives are passed over.
+    is_preview: bool = False  # A preview may cut a very long document short.
+    file: str = ""  # The file, or archive member, that is being read.
+    share: Slice | None = None  # The slice of that file, unless all of it is read.
+    n_lines: int = 0  # How many lines the slice held. The next slice's numbers start there.
+    tally: Counter[str] = field(default_factory=Counter)
+    first_members: dict[str, str] = field(default_factory=dict)  # Each archive's first member that is no side file.
+    whole_markers: dict[str, bytes | None] = field(default_factory=dict)  # `_whole_marker`'s answers, by extension.
+
+    @property
+    def at_start(self) -> bool:
+        return self.share is None or self.share.start == 0
+
+    def batch(self, texts: list[bytes], lines: Sequence[int]) -> Batch:
+        return Batch(texts, lines, [self.file])
+
+    def refusal(self, cause: str, fix: str, line: int = 0) -> BadInput:
+        return BadInput(Problem(self.file, line, cause, fix))
+
+    def reject(self, problem: Problem) -> None:
+        """Stop at a bad record or file, or count it and go on."""
+        if self.settings.on_error == "fail":
+            raise BadInput(problem)
+        self.tally["skipped"] += 1
+        self.report(problem)
+
+    def reject_record(self, line: int, cause: str, fix: str) -> None:
+        self.reject(Problem(self.file, line, cause, fix))
+
+    def pass_over(self, file: str, reason: str, line: int = 0) -> None:
+        self.tally["header rows" if line else "passed over"] += 1
+        self.report(Problem(file, line, reason))
