@@ -57,9 +57,7 @@ class Tokenizer:
 
     json: bytes
     facts: Facts
-    lossy: bool = field(
-        default=False, compare=False
-    )  # Whether `tok_assets.pack` accepts that this tokenizer drops text.
+    lossy: bool = field(default=False, compare=False)  # Whether `tok_assets.pack` lets it drop text.
 
     def __repr__(self) -> str:
         return f"<Tokenizer {self.facts.name}: {self.vocab_size:,} ids, separator {self.facts.separator_token!r}>"
