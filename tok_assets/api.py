@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from tok_assets.arrays.options import TokensOptions, lost_bytes
 from tok_assets.arrays.plan import write_plans
 from tok_assets.arrays.tokens import plan_tokens
 from tok_assets.corpus.build import assemble
@@ -47,12 +48,20 @@ def train_tokenizer(texts: Iterable[str], **options: Any) -> Tokenizer:
 
 
 def pack(
-    texts: Iterable[str], tokenizer: Tokenizer, path: str | Path, *, progress: bool = False, workers: int | None = None
+    texts: Iterable[str],
+    tokenizer: Tokenizer,
+    path: str | Path,
+    *,
+    progress: bool = False,
+    workers: int | None = None,
+    special_tokens: str | None = None,
 ) -> TokenFile:
     """Encode a list or iterator of texts into a tokens file, on all cores and in flat memory, and open it.
 
-    As in a build, empty and blank texts are left out.
+    As in a build, empty and blank texts are left out, and `special_tokens` is "parse" or "text".
     """
+    read = parse_table(ReadSettings, {"special_tokens": special_tokens}, "read")
+    options = TokensOptions(read.special_tokens, tokenizer.lossy)
     path, told = Path(path), Progress()
     path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -64,10 +73,12 @@ def pack(
             stack.enter_context(showing(told))
         corpus = _store(texts, folder, told)
         (work_folder := folder / "work").mkdir()
-        (written,) = write_plans([plan_tokens(corpus, tokenizer, None, pool, told)], [work_folder], pool, told)
+        (written,) = write_plans([plan_tokens(corpus, tokenizer, None, pool, told, options)], [work_folder], pool, told)
         publish({written.file.path: path})
     if n_empty := corpus.tally["empty"]:
         warnings.warn(f"{n_empty:,} empty or blank texts were left out.", stacklevel=2)
+    if n_lost := lost_bytes(written.file):
+        warnings.warn(f"The tokenizer dropped {n_lost:,} bytes of text.", stacklevel=2)
     return TokenFile(path)
 
 

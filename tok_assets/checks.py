@@ -12,14 +12,14 @@ import numpy as np
 
 from tok_assets.arrays import rank_map as rank
 from tok_assets.arrays.batches import Job
-from tok_assets.arrays.tokens import encoding_of
+from tok_assets.arrays.options import TokensOptions
+from tok_assets.arrays.tokens import engine_for, reference_for
 from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.hdf5.layout import Ids
 from tok_assets.run import Run
-from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Tokenizer
 from tok_assets.tokenizer.reference import Reference
 
@@ -116,10 +116,11 @@ def sample_matches_reference(subject: Subject) -> str | None:
     texts = {number: text for number, text in texts.items() if len(text.encode()) < SAMPLE_STRETCH - 4}
     if not texts:
         return None
-    if reference := local_reference(subject.run, tokenizer):
+    options = subject.run.tokens_options(corpus.name)
+    if reference := local_reference(subject.run, tokenizer, options):
         encoded = reference.encode([*texts.values()])
     else:
-        job = Job(subject.tokens, corpus.folder, Engine(encoding_of(tokenizer), tokenizer.facts))
+        job = Job(subject.tokens, corpus.folder, engine_for(tokenizer, options))
         encode = functools.partial(_reference_ids, job)
         (encoded,) = subject.run.pool.map(encode, [[*texts.values()]], in_threads=tokenizer.facts.needs_threads)
     references = dict(zip(texts, encoded, strict=True))
@@ -131,11 +132,13 @@ def sample_matches_reference(subject: Subject) -> str | None:
     return None
 
 
-def local_reference(run: Run, tokenizer: Tokenizer) -> Reference | None:
+def local_reference(run: Run, tokenizer: Tokenizer, options: TokensOptions) -> Reference | None:
     """None for a large tokenizer, which a worker has in memory already; but with Dask, text stays off the network."""
     if len(tokenizer.json) > LARGE_JSON_BYTES and not run.settings.compute.scheduler:
         return None
-    return run.once(("reference", tokenizer.fingerprint), lambda: Reference(tokenizer.json, tokenizer.separator))
+    return run.once(
+        ("reference", tokenizer.fingerprint, options.parses_special), lambda: reference_for(tokenizer, options)
+    )
 
 
 def _reference_ids(job: Job, texts: list[str]) -> list[Ids]:

@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self, TypeVar
 
+from tok_assets.arrays.options import TokensOptions
 from tok_assets.arrays.stretches import DamagedFile
 from tok_assets.errors import UserError, suggestion
 from tok_assets.runtime.pool import Pool, batched
@@ -62,6 +63,9 @@ class Run:
     @property
     def sources(self) -> dict[str, Source]:
         return self.once("sources", lambda: discover(self.settings.sources, self.pool))
+
+    def tokens_options(self, name: str) -> TokensOptions:
+        return TokensOptions(self.source(name).settings.special_tokens, self.settings.tokenizer.lossy)
 
     def source(self, name: str) -> Source:
         if name in self.sources:

@@ -43,7 +43,8 @@ def read(run: Run, names: Sequence[str]) -> list[Corpus]:
 
 
 def plan_tokens(run: Run, corpus: Corpus, tokenizer: Tokenizer) -> Plan:
-    return pack.plan_tokens(corpus, tokenizer, run.store.arrays("tokens", corpus.name), run.pool, run.progress)
+    earlier = run.store.arrays("tokens", corpus.name)
+    return pack.plan_tokens(corpus, tokenizer, earlier, run.pool, run.progress, run.tokens_options(corpus.name))
 
 
 def plan_counts(run: Run, name: str, tokens: ArrayFile) -> Plan:
@@ -94,7 +95,7 @@ def current_corpora(run: Run, names: Bundle) -> list[Corpus]:
 def current_tokens(run: Run, names: Bundle, tokenizer: Tokenizer) -> list[ArrayFile]:
     def prepare() -> None:
         """While the corpus is read, a core may be idle; afterwards all would wait for these."""
-        checks.local_reference(run, tokenizer)
+        checks.local_reference(run, tokenizer, run.tokens_options(names[0]))
         pack.prepare_workers(tokenizer, run.pool)
 
     run.once("prepare", lambda: run.in_background(prepare))

@@ -70,7 +70,7 @@ def removed_corpora(run: Run) -> list[str]:
 def _corpus_reasons(run: Run, source: Source, fit: Fit | None, rank_map: ArrayFile | None) -> Reasons:
     corpus = run.store.corpus(source.name)
     reasons: Reasons = {"corpus": _source_reason(run, source, corpus)}
-    tokens = tokens_fingerprint(corpus, fit.tokenizer) if corpus and fit else ""
+    tokens = tokens_fingerprint(corpus, fit.tokenizer, run.tokens_options(source.name)) if corpus and fit else ""
     expected = {"tokens": (tokens, "corpus", "tokenizer"), "counts": (counts_fingerprint(tokens), "tokens", None)}
     if run.settings.adaptive.enabled:
         expected["adaptive"] = adaptive_fingerprint(tokens, rank_map) if rank_map else "", "tokens", "rank map"

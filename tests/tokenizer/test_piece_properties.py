@@ -1,15 +1,17 @@
 """A document that is cut into pieces gives the ids of the whole."""
 
+from itertools import chain
 from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hub_tokenizers import BERT, GPT2, NAMES, T5, from_hub
+from hub_tokenizers import BERT, GPT2, NAMES, SMOLLM2, T5, from_hub
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import byte_tokenizer
 
-from tok_assets.tokenizer import encoder
+from tok_assets.errors import UserError
+from tok_assets.tokenizer import encoder, pieces
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.settings import TokenizerSettings
 
@@ -46,3 +48,26 @@ def test_no_cut_is_made_where_a_token_spans_the_space(shrink):
     spec["model"] |= {"vocab": spec["model"]["vocab"] | {"fĠ": 257}, "merges": ["f Ġ"]}
     pieces = list(describe(spec, TokenizerSettings(), "phrases").encoder.encode_in_pieces(b"half of all of it"))
     assert [piece.tolist() for piece in pieces] == [[*b"hal", 257, *b"o", 257, *b"all"], [*b" o", 257, *b"it"]]
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOLLM2, BERT, T5])
+@pytest.mark.parametrize("line", ["{}\n", "{}.5,-7,\r\n", "[{}, 1e-05]\n", "{}\t", "{},"])
+def test_numbers_can_be_cut(name, line, shrink, monkeypatch):
+    shrink(64)
+    monkeypatch.setattr(pieces, "MAX_UNCUT_BYTES", 200)
+    text, engine = "".join(line.format(7**power) for power in range(50)).encode(), from_hub(name).encoder
+    sections = (
+        engine.encode_stretch(lambda start, stop: text[start:stop], len(text), at, at + 150)
+        for at in range(0, len(text), 150)
+    )
+    if name == T5 and line == "{},":  # To a Unigram model, this is all one word.
+        with pytest.raises(UserError, match="no safe place"):
+            list(chain.from_iterable(sections))
+    else:
+        ids = np.concatenate(list(chain.from_iterable(sections)))
+        assert ids.tolist() == engine.reference.encode([text.decode()])[0].tolist()
+
+
+def test_a_section_ends_after_a_letter_if_one_is_in_reach():
+    text = b"1 " * 5000 + b"ab cd"
+    assert pieces.Cutter(lambda start, stop: text[start:stop], len(text), lambda *_: True, bool).border(9) == 10_002

@@ -79,7 +79,7 @@ def encode_batch(job: Job, batch: Batch) -> Batch:
                 release_text(section, job.corpus_folder)
             stretch = arrays.as_stretch(section.key, work_file, n_bytes)
             encoded[stretch], section = arrays, section._replace(stored=stretch)
-            n_bytes += sum(array.nbytes for array in arrays)
+            n_bytes += sum(array.nbytes for array in arrays.datasets.values())
         sections.append(section)
     batch = batch._replace(sections=sections)
     if (first_token := job.relay.start_of(batch.number)) is not None:

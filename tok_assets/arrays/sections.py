@@ -14,8 +14,10 @@ from tok_assets.corpus.model import Corpus, Part
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import id_dtype
 from tok_assets.runtime.files import descriptor, load, release_cache
+from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer.encoder import Encoder
 from tok_assets.tokenizer.model import Encoded
+from tok_assets.tokenizer.pieces import whole_characters
 
 
 class Section(NamedTuple):
@@ -65,18 +67,19 @@ def encode_section(section: Section, folder: Path, encoder: Encoder) -> Arrays:
     """`folder` is the corpus's."""
     facts, part = encoder.facts, section.part
     if part.is_long_document:
-        encoded, hashes = _encode_long(section, folder, encoder), part.index(folder)["hash"][: section.start == 0]
+        encoded, n_lost = _encode_long(section, folder, encoder)
+        hashes = part.index(folder)["hash"][: section.start == 0]
     else:
         texts, index = part.read(folder)
-        encoded, hashes = encoder.encode_batch(texts), index["hash"]
+        encoded, n_lost, hashes = encoder.encode_batch(texts), encoder.count_lost(texts), index["hash"]
     assert encoded.tokens.max(initial=0) < facts.vocab_size
     assert len(encoded.docs) == len(hashes) and (encoded.tokens[encoded.docs] == facts.separator).all()
-    return Arrays(
-        encoded.tokens.astype(id_dtype(facts.vocab_size), copy=False), encoded.docs, np.ascontiguousarray(hashes)
-    )
+    tokens = encoded.tokens.astype(id_dtype(facts.vocab_size), copy=False)
+    return Arrays(tokens, encoded.docs, np.ascontiguousarray(hashes), n_lost)
 
 
-def _encode_long(section: Section, folder: Path, encoder: Encoder) -> Encoded:
+def _encode_long(section: Section, folder: Path, encoder: Encoder) -> tuple[Encoded, int]:
+    """Also returns how many bytes the tokenizer dropped."""
     (span,) = section.part.spans
     if section.checks_text:
         segments.check_text(folder, span)
@@ -87,4 +90,8 @@ def _encode_long(section: Section, folder: Path, encoder: Encoder) -> Encoded:
         file, line = segments.origin(span, *segments.read_index(folder, span), 0)
         raise type(error)(f"{file}:{line}: {error}") from None
     opening = np.array(encoder.facts.opening if section.start == 0 else [], id_dtype(encoder.facts.vocab_size))
-    return Encoded(np.concatenate([opening, *pieces]), np.zeros(len(opening[:1]), np.int64))
+    encoded = Encoded(np.concatenate([opening, *pieces]), np.zeros(len(opening[:1]), np.int64))
+    if not encoder.may_drop_text:
+        return encoded, 0
+    text = whole_characters(read, section.part.n_bytes, section.start, section.stop)
+    return encoded, encoder.count_lost(Texts.of([text]))

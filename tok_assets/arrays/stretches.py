@@ -26,10 +26,15 @@ class Arrays(NamedTuple):
     tokens: Ids
     docs: Int64s  # Counted from the stretch's start.
     hashes: Array
+    n_lost: int = 0  # Bytes of text that the tokenizer dropped.
+
+    @property
+    def datasets(self) -> dict[str, Array]:
+        return {"tokens": self.tokens, "docs": self.docs, "hashes": self.hashes}
 
     def checksum(self) -> int:
         checksum = xxhash.xxh3_64()
-        for array in self:
+        for array in self.datasets.values():
             checksum.update(array.data)
         return checksum.intdigest()
 
@@ -37,7 +42,7 @@ class Arrays(NamedTuple):
         """These arrays, one after the other from `offset` of a work file."""
         docs_at = offset + self.tokens.nbytes
         offsets = offset, docs_at, docs_at + self.docs.nbytes
-        return Stretch(key, len(self.tokens), len(self.docs), self.checksum(), path, offsets, 0, 0)
+        return Stretch(key, len(self.tokens), len(self.docs), self.checksum(), path, offsets, 0, 0, self.n_lost)
 
 
 class Stretch(NamedTuple):
@@ -49,6 +54,7 @@ class Stretch(NamedTuple):
     offsets: tuple[int, int, int]  # Of its tokens, docs and hashes in that file.
     first_token: int  # What the file's `docs` count from.
     first_doc: int
+    n_lost: int
 
     def read(self, dtype: np.dtype[Any]) -> Arrays | None:
         """None if it is gone or damaged."""
@@ -56,14 +62,15 @@ class Stretch(NamedTuple):
             with descriptor(self.path) as fd:
                 tokens = read_array(fd, self.offsets[0], self.n_tokens, dtype)
                 docs = read_array(fd, self.offsets[1], self.n_docs, "<i8") - self.first_token
-                arrays = Arrays(tokens, docs, read_array(fd, self.offsets[2], self.n_docs, "<u8"))
+                arrays = Arrays(tokens, docs, read_array(fd, self.offsets[2], self.n_docs, "<u8"), self.n_lost)
         except FileNotFoundError:
             return None
         return arrays if self.describes(arrays) else None
 
     def write(self, arrays: Arrays) -> None:
         with descriptor(self.path, os.O_WRONLY) as fd:
-            for array, offset in zip(arrays._replace(docs=arrays.docs + self.first_token), self.offsets, strict=True):
+            datasets = arrays.tokens, arrays.docs + self.first_token, arrays.hashes
+            for array, offset in zip(datasets, self.offsets, strict=True):
                 write_at(fd, array, offset)
 
     def describes(self, arrays: Arrays) -> bool:
@@ -114,11 +121,15 @@ class DamagedFile(Damaged):
 def stretches_of(file: ArrayFile) -> Iterator[Stretch]:
     """In order. In a file that is still being written, those that are not there yet have an empty key."""
     first_token = first_doc = 0
-    for key, n_tokens, n_docs, checksum in file["parts"].view(ROW).tolist():
+    rows = file["parts"].view(ROW).tolist()
+    lost = file["lost"].tolist() if "lost" in file.places else [0] * len(rows)  # The first release did not count.
+    if len(lost) != len(rows):
+        raise DamagedFile(file.path)
+    for (key, n_tokens, n_docs, checksum), n_lost in zip(rows, lost, strict=True):
         if not (0 <= n_tokens < 1 << 32 and 0 <= n_docs <= n_tokens):
             raise DamagedFile(file.path)
         offsets = _offsets(file, first_token, first_doc)
-        yield Stretch(key, n_tokens, n_docs, checksum, file.path, offsets, first_token, first_doc)
+        yield Stretch(key, n_tokens, n_docs, checksum, file.path, offsets, first_token, first_doc, n_lost)
         first_token += n_tokens
         first_doc += n_docs
 
@@ -126,6 +137,7 @@ def stretches_of(file: ArrayFile) -> Iterator[Stretch]:
 def list_stretches(file: ArrayFile, first_row: int, stretches: list[Stretch]) -> None:
     rows = np.array([stretch[:4] for stretch in stretches], ROW)
     with descriptor(file.path, os.O_WRONLY) as fd:
+        write_at(fd, np.array([stretch.n_lost for stretch in stretches], "<i8"), file.places["lost"].at(first_row))
         write_at(fd, rows.view(np.uint8), file.places["parts"].offset + first_row * ROW.itemsize)
 
 

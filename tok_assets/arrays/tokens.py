@@ -3,6 +3,7 @@
 The file lists each batch as it lands, so the next run reuses an unfinished file like a finished one.
 """
 
+import dataclasses
 import functools
 from contextlib import closing, suppress
 from operator import attrgetter
@@ -12,6 +13,14 @@ from typing import Any
 import numpy as np
 
 from tok_assets.arrays.batches import Job, batches_of, encode_batch, place_batch, with_places
+from tok_assets.arrays.options import (
+    TokensOptions,
+    lost_bytes,
+    mostly_spelled,
+    require_answer,
+    require_little_loss,
+    special_spellings,
+)
 from tok_assets.arrays.plan import Attempt, Errand, Plan, Written
 from tok_assets.arrays.sections import Section, encode_section, load_input, sections_of
 from tok_assets.arrays.stretches import ROW, Stretch, list_stretches, stretches_of, write_in_turn
@@ -24,20 +33,30 @@ from tok_assets.runtime.files import syncing
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Progress
+from tok_assets.tokenizer.encoder import Encoder
 from tok_assets.tokenizer.engine import Engine
-from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.tokenizer.model import Facts, Tokenizer
+from tok_assets.tokenizer.reference import Reference
 
 TOKENS_VERSION = 1  # Raise it when the same corpus and tokenizer would give another file.
 
 
-def encoding_of(tokenizer: Tokenizer) -> str:
-    return fingerprint(TOKENS_VERSION, tokenizer.fingerprint)
+def engine_for(
+    tokenizer: Tokenizer, options: TokensOptions, expected_bytes: int = 0, *, reference_only: bool = False
+) -> Engine:
+    encoding = fingerprint(TOKENS_VERSION, tokenizer.fingerprint, *options.fingerprinted)
+    return Engine(encoding, tokenizer.facts, expected_bytes, reference_only, options.parses_special)
 
 
-def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer) -> dict[str, object]:
+def reference_for(tokenizer: Tokenizer, options: TokensOptions) -> Reference:
+    """What gives the ids that must follow each document's separator and start token."""
+    return Reference(tokenizer.json, tokenizer.facts, parses_special=options.parses_special)
+
+
+def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> dict[str, object]:
     facts = tokenizer.facts
     return {
-        "fingerprint": tokens_fingerprint(corpus, tokenizer),
+        "fingerprint": tokens_fingerprint(corpus, tokenizer, options),
         "separator": facts.separator,
         "bos": facts.bos,
         "vocab_size": facts.vocab_size,
@@ -47,22 +66,44 @@ def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer) -> dict[str, object]
     }
 
 
-def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
+def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> str:
     manifest = corpus.manifest
-    return fingerprint(TOKENS_VERSION, corpus.fingerprint, tokenizer.fingerprint, manifest.role, manifest.family)
+    return fingerprint(
+        TOKENS_VERSION,
+        corpus.fingerprint,
+        tokenizer.fingerprint,
+        manifest.role,
+        manifest.family,
+        *options.fingerprinted,
+    )
 
 
 def plan_tokens(
-    corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress
+    corpus: Corpus,
+    tokenizer: Tokenizer,
+    earlier: ArrayFile | None,
+    pool: Pool,
+    progress: Progress,
+    options: TokensOptions,
 ) -> Plan:
-    version, n_bytes = tokens_fingerprint(corpus, tokenizer), corpus.n_bytes
+    """Raises UserError if `earlier` is current, but `options` no longer accept it."""
+    version, n_bytes = tokens_fingerprint(corpus, tokenizer, options), corpus.n_bytes
+    if earlier and earlier.fingerprint == version:
+        spelled = earlier.attributes.get("spelled")  # Files of the first release lack it.
+        require_answer(
+            _spelled(corpus, tokenizer.json, tokenizer.facts) if spelled is None else spelled, corpus, options
+        )
+        require_little_loss(lost_bytes(earlier), corpus, tokenizer.facts, options)
     if n_bytes > pool.task_bytes:
-        write = functools.partial(_write, corpus, tokenizer, earlier, pool, progress)
+        write = functools.partial(_write, corpus, tokenizer, earlier, pool, progress, options)
         return Plan("tokens", corpus.name, version, write, is_resumable=True)
 
     def attempts() -> list[Attempt]:
-        engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes)
-        small = functools.partial(write_small, corpus, tokens_attributes(corpus, tokenizer), earlier, engine)
+        engine, attributes = (
+            engine_for(tokenizer, options, pool.expected_bytes),
+            tokens_attributes(corpus, tokenizer, options),
+        )
+        small = functools.partial(write_small, corpus, attributes, earlier, engine, options)
         return [functools.partial(small, json) for json in (None, tokenizer.json)]
 
     errand = Errand(attempts, "Encoding", n_bytes, n_bytes, tokenizer.facts.needs_threads)
@@ -71,7 +112,7 @@ def plan_tokens(
 
 def prepare_workers(tokenizer: Tokenizer, pool: Pool) -> None:
     if pool.has_idle_process and not tokenizer.facts.needs_threads:
-        engine = Engine(encoding_of(tokenizer), tokenizer.facts, pool.expected_bytes)
+        engine = engine_for(tokenizer, TokensOptions(), pool.expected_bytes)
         list(pool.map(engine.prepare, [tokenizer.json] * (pool.n_workers - 1)))
 
 
@@ -80,19 +121,23 @@ def write_small(
     attributes: dict[str, object],
     earlier: ArrayFile | None,
     engine: Engine,
+    options: TokensOptions,
     json: bytes | None,
     path: Path,
 ) -> Written | None:
     """Runs on a worker. None asks for the tokenizer's `json`, which costs as much to send as a megabyte to encode."""
     if not (encoder := engine.new_encoder(json) if json else engine.kept_encoder()):
         return None
-    sections = _with_stored(list(sections_of(corpus, engine.encoding)), earlier, [])
+    require_answer(spelled := _spelled(corpus, encoder.json, engine.facts), corpus, options)
+    sections = _with_stored(list(sections_of(corpus, engine.encoding)), earlier, [], encoder)
     dtype = id_dtype(engine.facts.vocab_size)
     stored = [section.stored and section.stored.read(dtype) for section in sections]
     contents = [
         arrays or encode_section(section._replace(checks_text=True), corpus.folder, encoder)
         for section, arrays in zip(sections, stored, strict=True)
     ]
+    require_little_loss(n_lost := sum(arrays.n_lost for arrays in contents), corpus, engine.facts, options)
+    attributes = attributes | {"spelled": spelled, "lost_bytes": n_lost}
     output = _lay_out(path, corpus, encoder.json, len(sections), sum(len(each.tokens) for each in contents), attributes)
     stretches = [arrays.as_stretch(section.key, path, 0) for section, arrays in zip(sections, contents, strict=True)]
     write_in_turn(output, zip(stretches, contents, strict=True), 0, 0)
@@ -101,20 +146,28 @@ def write_small(
 
 
 def _write(
-    corpus: Corpus, tokenizer: Tokenizer, earlier: ArrayFile | None, pool: Pool, progress: Progress, path: Path
+    corpus: Corpus,
+    tokenizer: Tokenizer,
+    earlier: ArrayFile | None,
+    pool: Pool,
+    progress: Progress,
+    options: TokensOptions,
+    path: Path,
 ) -> Written:
-    encoding = encoding_of(tokenizer)
-    sections = _with_stored(list(sections_of(corpus, encoding)), earlier, [*path.parent.iterdir()])
+    require_answer(spelled := _spelled(corpus, tokenizer.json, tokenizer.facts), corpus, options)
+    sections = list(sections_of(corpus, engine_for(tokenizer, options).encoding))
+    sections = _with_stored(sections, earlier, [*path.parent.iterdir()], tokenizer.encoder)
     new_bytes = sum(section.n_bytes for section in sections if not section.stored)
     pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter.
     advance = progress.expect("Encoding", corpus.n_bytes)
 
-    # The number of tokens is known only at the end.
-    output = _lay_out(path, corpus, tokenizer.json, len(sections), 1, tokens_attributes(corpus, tokenizer))
-    engine, dtype = Engine(encoding, tokenizer.facts, pool.expected_bytes), output.places["tokens"].dtype
+    # The numbers of tokens and of lost bytes are known only at the end.
+    attributes = tokens_attributes(corpus, tokenizer, options) | {"spelled": spelled, "lost_bytes": 0}
+    output = _lay_out(path, corpus, tokenizer.json, len(sections), 1, attributes)
+    engine, dtype = engine_for(tokenizer, options, pool.expected_bytes), output.places["tokens"].dtype
     job = Job(output, corpus.folder, engine, releases_text=new_bytes > WRITE_BEHIND_BYTES)
     job.relay.announce(0, 0)
-    n_rows = n_tokens = 0
+    n_rows = n_tokens = n_lost = 0
     batches = pool.loading(batches_of(sections), lambda batch: load_input(batch.sections, corpus.folder, dtype))
     share_out = functools.partial(pool.map, in_threads=tokenizer.facts.needs_threads)
     encoded = share_out(functools.partial(encode_batch, job), batches)
@@ -125,11 +178,18 @@ def _write(
                 list_stretches(output, n_rows, batch.stretches)
                 n_rows += len(batch.sections)
                 n_tokens += batch.n_tokens
+                n_lost += sum(stretch.n_lost for stretch in batch.stretches)
+                require_little_loss(n_lost, corpus, tokenizer.facts, options)
                 advance(sum(section.n_bytes for section in batch.sections))
     finally:
         for leftover in (job.relay.path, *path.parent.glob("*.ids")):
             leftover.unlink(missing_ok=True)
+    output = dataclasses.replace(output, attributes=output.attributes | {"lost_bytes": n_lost})
     return Written(resize(output, "tokens", n_tokens), _reused_share(sections))
+
+
+def _spelled(corpus: Corpus, json: bytes, facts: Facts) -> str:
+    return mostly_spelled(corpus, special_spellings(json, facts.separator))
 
 
 def _lay_out(
@@ -138,6 +198,7 @@ def _lay_out(
     datasets: dict[str, Array | Reserved] = {
         "tokenizer": np.frombuffer(json, np.uint8),
         "parts": Reserved(n_sections * ROW.itemsize // 8, "<u8"),
+        "lost": Reserved(n_sections, "<i8"),
         "docs": Reserved(corpus.n_docs, "<i8"),
         "hashes": Reserved(corpus.n_docs, "<u8"),
         "tokens": Reserved(n_tokens, id_dtype(attributes["vocab_size"])),
@@ -150,13 +211,18 @@ def _reused_share(sections: list[Section]) -> float:
     return reused_bytes / sum(section.n_bytes for section in sections) if reused_bytes else 0.0
 
 
-def _with_stored(sections: list[Section], earlier: ArrayFile | None, leftovers: list[Path]) -> list[Section]:
+def _with_stored(
+    sections: list[Section], earlier: ArrayFile | None, leftovers: list[Path], encoder: Encoder
+) -> list[Section]:
     """Find the sections that the earlier file, or what an interrupted run left, already has."""
     leftovers = sorted(leftovers, key=lambda path: -path.stat().st_size)
     found: dict[bytes, Stretch] = {}
     for path in ([earlier.path] if earlier else []) + [path for path in leftovers if path.suffix == ".h5"]:
         with suppress(UserError, KeyError):
-            for stretch in stretches_of(ArrayFile.open(path)):
+            file = ArrayFile.open(path)
+            if "lost" not in file.places and encoder.may_drop_text:
+                continue  # The first release did not count what was lost, so its text must be read again.
+            for stretch in stretches_of(file):
                 found.setdefault(stretch.key, stretch)
     result, checked = [], None
     for section in sections:

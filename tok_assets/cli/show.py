@@ -5,6 +5,7 @@ import os
 import sys
 from argparse import Namespace
 
+from tok_assets.arrays.options import TokensOptions
 from tok_assets.arrays.tokens import tokens_fingerprint
 from tok_assets.cli.common import settings_of
 from tok_assets.cli.terminal import counted, say
@@ -23,7 +24,9 @@ def run(arguments: Namespace) -> None:
     if name not in store.names():
         raise UserError(f"No corpus `{name}` is built. {suggestion(name, store.names())}")
     corpus, fit, stored = store.corpus(name), store.fit(), store.arrays("tokens", name)
-    if not (corpus and fit and stored and stored.fingerprint == tokens_fingerprint(corpus, fit.tokenizer)):
+    either = TokensOptions("text"), TokensOptions("parse")
+    versions = [tokens_fingerprint(corpus, fit.tokenizer, options) for options in either] if corpus and fit else []
+    if not (corpus and fit and stored and stored.fingerprint in versions):
         raise UserError(f"The tokens of `{name}` are missing or out of date. Run `tok-assets refresh`.")
     if not 0 <= number < corpus.n_docs:
         raise UserError(f"`{name}` has {counted(corpus.n_docs, 'document')}, numbered from 0. There is no {number}.")

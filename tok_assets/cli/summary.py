@@ -1,5 +1,6 @@
 """What the commands say at their end: what was built, and what was left out."""
 
+from tok_assets.arrays.options import lost_bytes
 from tok_assets.cli.terminal import counted, say, short, table
 from tok_assets.errors import listing
 from tok_assets.run import Run
@@ -30,6 +31,7 @@ def summarize(run: Run, names: list[str]) -> None:
             figures = [f"{corpus.n_docs:,}", f"{n_tokens:,}", f"{corpus.n_bytes / n_tokens:.2f}" if n_tokens else "-"]
             rows.append([name, *figures, *(short(store.path(asset, name)) for asset in assets)])
             facts_of = [f"{corpus.tally[key]:,} {words}" for key, words in _LEFT_OUT.items() if corpus.tally[key]]
+            facts_of += [f"{lost_bytes(tokens):,} bytes of text dropped by the tokenizer"] * bool(lost_bytes(tokens))
             facts_of += [f"held out as {corpus.manifest.role} data"] * (corpus.manifest.role != "train")
             report = f"; see {short(store.report_path(name))}" if store.report_path(name).exists() else ""
             notes += [f"{name}: {', '.join(facts_of)}{report}"] * bool(facts_of)

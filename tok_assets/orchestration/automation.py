@@ -83,7 +83,9 @@ def _look(settings: Settings, instance: dg.DagsterInstance) -> tuple[Status, dic
     others = [source.signature for source in run.sources.values()] if status.lacks_a_fit else []
     rules = fingerprint(settings.tokenizer, settings.adaptive, settings.export, settings.compute, others)
     names = status.stale or list(run.sources)[: status.has_stale_exports]  # Any corpus's run renews the exports.
-    return status, {name: fingerprint(run.sources[name].signature, rules, status.ids) for name in names}
+    return status, {
+        name: fingerprint(run.sources[name].signature, run.tokens_options(name), rules, status.ids) for name in names
+    }
 
 
 def _is_busy(instance: dg.DagsterInstance) -> bool:

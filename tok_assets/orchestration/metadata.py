@@ -5,6 +5,7 @@ from typing import Any
 import dagster as dg
 import numpy as np
 
+from tok_assets.arrays.options import lost_bytes
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import printable
 from tok_assets.hdf5.file import ArrayFile
@@ -75,6 +76,7 @@ def _arrays(file: ArrayFile, corpus: Corpus | None) -> Metadata:
     n_tokens = file.places["tokens"].length
     first_ids = file.read("tokens", 0, min(n_tokens, PREVIEW_TOKENS))
     metadata = {"documents": file.places["docs"].length, "tokens": n_tokens, "preview": " ".join(map(str, first_ids))}
+    metadata["bytes dropped"] = lost_bytes(file)
     return metadata | ({"bytes per token": round(corpus.n_bytes / n_tokens, 3)} if corpus and n_tokens else {})
 
 

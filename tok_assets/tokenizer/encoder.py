@@ -12,8 +12,9 @@ import numpy as np
 from tok_assets.hdf5.layout import Ids
 from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer import fast_lane
+from tok_assets.tokenizer.loss import LossCounter, may_drop_text
 from tok_assets.tokenizer.model import Encoded, Facts
-from tok_assets.tokenizer.pieces import Read, find_cut, letter_before
+from tok_assets.tokenizer.pieces import Cutter, Read, letter_before
 from tok_assets.tokenizer.reference import Reference
 from tok_assets.tokenizer.spec import parse_spec
 
@@ -22,10 +23,13 @@ FAST_LANE_BYTES = 24 << 20  # Below this, loading gigatoken and filling its cach
 
 
 class Encoder:
-    def __init__(self, json: bytes, facts: Facts, *, reference_only: bool = False) -> None:
+    def __init__(
+        self, json: bytes, facts: Facts, *, reference_only: bool = False, parses_special: bool = False
+    ) -> None:
         self.json = json
         self.facts = facts
         self._reference_only = reference_only
+        self._parses_special = parses_special
         self._expected_bytes = 0
         self._reference: Reference | None = None
         self._lock = threading.Lock()  # Threads share an encoder, and the fast lane has state.
@@ -37,7 +41,7 @@ class Encoder:
     @property
     def reference(self) -> Reference:
         with self._lock:
-            self._reference = self._reference or Reference(self.json, self.facts.separator)
+            self._reference = self._reference or Reference(self.json, self.facts, parses_special=self._parses_special)
             return self._reference
 
     def encode_batch(self, texts: Texts) -> Encoded:
@@ -52,14 +56,24 @@ class Encoder:
         stretches[1::2] = documents
         return Encoded(np.concatenate(stretches, dtype=np.uint32, casting="unsafe"), np.cumsum(lengths) - lengths)
 
+    @property
+    def may_drop_text(self) -> bool:
+        return self._loss_counter is not None
+
+    def count_lost(self, texts: Texts) -> int:
+        """Return how many bytes of these texts the tokenizer drops."""
+        counter = self._loss_counter
+        return counter.count(texts.each()) if counter and counter.may_lose(texts.data) else 0
+
     def encode_in_pieces(self, text: bytes) -> Iterator[Ids]:
         return self.encode_stretch(lambda start, stop: text[start:stop], len(text), 0, len(text))
 
     def encode_stretch(self, read: Read, n_bytes: int, near_start: int, near_stop: int) -> Iterator[Ids]:
         """The ids of a document from its first safe cut after `near_start` to that after `near_stop`."""
-        start, stop = (find_cut(read, n_bytes, near, self._is_safe) for near in (near_start, near_stop))
+        cutter = Cutter(read, n_bytes, self._is_safe, lambda: self.reference.is_unigram)
+        start, stop = cutter.border(near_start), cutter.border(near_stop)
         while start < stop:
-            end = min(find_cut(read, n_bytes, start + PIECE_BYTES, self._is_safe), stop)
+            end = cutter.next_cut(start + PIECE_BYTES, stop)
             # With the letter before the cut in front, the piece is not taken for the start of a text.
             letter = letter_before(read, start).encode()
             yield self._encode(read(start - len(letter), end))[len(self._encode(letter)) if letter else 0 :]
@@ -97,4 +111,11 @@ class Encoder:
     @functools.cached_property
     def _fast_lane(self) -> fast_lane.FastLane | None:
         spec = parse_spec(self.json)
-        return fast_lane.FastLane(spec, self.facts) if fast_lane.is_allowed(spec) else None
+        return fast_lane.FastLane(spec, self.facts) if fast_lane.is_allowed(spec) and not self._parses_special else None
+
+    @functools.cached_property
+    def _loss_counter(self) -> LossCounter | None:
+        if self.facts.unknown >= 0:
+            return None
+        spec = parse_spec(self.json)
+        return LossCounter(spec, parses_special=self._parses_special) if may_drop_text(spec) else None

@@ -18,6 +18,7 @@ class Engine(NamedTuple):
     facts: Facts
     expected_bytes: int = 0  # Of the whole run, for the choice of library.
     reference_only: bool = False
+    parses_special: bool = False
 
     def kept_encoder(self) -> Encoder | None:
         with _lock:
@@ -30,7 +31,9 @@ class Engine(NamedTuple):
         with _lock:
             if not (encoder := self.kept_encoder()):
                 _kept.clear()
-                encoder = Encoder(json, self.facts, reference_only=self.reference_only)
+                encoder = Encoder(
+                    json, self.facts, reference_only=self.reference_only, parses_special=self.parses_special
+                )
                 encoder.expect(self.expected_bytes)
                 _kept[self.encoding, self.reference_only] = encoder
             return encoder

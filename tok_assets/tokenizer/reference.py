@@ -1,25 +1,37 @@
-"""The reference: tokenizers 1.x, without truncation or padding, and with special tokens' spellings taken as text."""
+"""The reference: the installed `tokenizers` library, without truncation, padding or dropout.
+
+Its ids for a whole text are the right ones by definition. Every faster engine is tested against it.
+"""
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids
 from tok_assets.runtime.memory import return_freed_memory
+from tok_assets.runtime.tokenizers_library import Compiled
+from tok_assets.tokenizer.model import Facts
 from tok_assets.tokenizer.spec import Spec, compile_json, exact_json, merge_pairs, merge_results, model_type, parse_spec
 
 
 class Reference:
-    def __init__(self, json: bytes, separator: int) -> None:
-        # In two steps, so that the dict is freed first: for XLM-R it is 100 MB.
-        exact = exact_json(unforgeable(parse_spec(json), separator))
-        self._compiled = compile_json(exact)
+    """Special tokens' spellings are text, unless `parses_special` is set."""
+
+    def __init__(self, json: bytes, facts: Facts, *, parses_special: bool = False) -> None:
+        spec = parse_spec(json)
+        self.is_unigram = model_type(spec) == "Unigram"
+        exact = exact_json(spec if parses_special else unforgeable(spec, facts.separator))
+        del spec  # For XLM-R it takes 100 MB, and compiling is the peak.
+        self._compiled = Compiled(exact, parse_special=True) if parses_special else compile_json(exact)
+        self._bos = facts.bos if parses_special else -1
         return_freed_memory()
 
     def encode(self, texts: list[str]) -> list[Ids]:
+        """A start token that a text spells at its start is left out, since one is written before each document."""
         try:
-            return self._compiled.encode(texts)
+            encoded = self._compiled.encode(texts)
         except ValueError as error:  # A model without an unknown token, or a regular expression that gives up.
             raise UserError(
                 f"The tokenizer cannot encode a document ({error}). Load another tokenizer, or `exclude` the file."
             ) from None
+        return encoded if self._bos < 0 else [ids[1:] if len(ids) and ids[0] == self._bos else ids for ids in encoded]
 
 
 def unforgeable(spec: Spec, separator: int) -> Spec:
