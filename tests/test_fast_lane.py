@@ -11,7 +11,7 @@ from support import MARK, byte_tokenizer, prose
 
 import tok_assets
 from tok_assets.sources.documents import Texts
-from tok_assets.tokenizer import digit_border, fast_lane
+from tok_assets.tokenizer import fast_lane
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.fast_lane import FastLane, is_allowed
 from tok_assets.tokenizer.settings import TokenizerSettings
@@ -80,24 +80,7 @@ def test_short_documents_of_any_ends_have_equal_ids(has_start_token):
     texts = [f"{first}{middle}{last}" for first in ends for last in ends for middle in ("", "x")]
     random.Random(0).shuffle(texts)
     lane, joined = lane_of(tokenizer), Texts.of([text.encode() for text in texts])
-    borders = np.cumsum(joined.sizes + 3) - joined.sizes - 3
-    assert lane._has_digit and digit_border.with_digits(joined.data, borders).count(digit_border.DIGIT) > len(texts) / 2
     assert np.array_equal(lane.encode_batch(joined).tokens, by_reference(tokenizer, texts))
-
-
-@pytest.mark.parametrize("character", ["\ua8c0", "\ua8d0", "\ua8ff"])
-def test_text_near_the_digit_is_declined(trained, character):
-    assert trained[1].encode_batch(Texts.of([b"a", f"b{character}c".encode()])) is None
-    assert trained[1].encode(f"b{character}c".encode()) is None
-
-
-def test_a_vocabulary_that_knows_the_digit_does_without_it():
-    texts = ["a\u58d0b", "\u58d0", "c"]  # Its last two bytes are the digit's.
-    merges = [[BYTE_LETTERS[byte] for byte in digit_border.DIGIT[1:]]]
-    vocab = {token: at for at, token in enumerate([*BYTE_LETTERS.values(), "".join(merges[0]), MARK])}
-    tokenizer = describe(byte_level_bpe(vocab, merges, [MARK]), TokenizerSettings(), "in the way")
-    encoded = lane_of(tokenizer).encode_batch(Texts.of([text.encode() for text in texts]))
-    assert np.array_equal(encoded.tokens, by_reference(tokenizer, texts))
 
 
 def test_a_token_that_no_merge_reaches_is_not_used():

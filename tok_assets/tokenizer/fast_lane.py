@@ -13,7 +13,6 @@ import psutil
 from tok_assets.hdf5.layout import Ids, id_dtype
 from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.sources.documents import BORDER, Texts
-from tok_assets.tokenizer import digit_border
 from tok_assets.tokenizer.model import Encoded, Facts
 from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, Spec, merge_results, model_type, special_token, steps_of
 
@@ -61,11 +60,9 @@ class FastLane:
     def __init__(self, spec: Spec, facts: Facts) -> None:
         # With the border as its only added token, one call packs a whole part and nothing else is special.
         self._facts = facts  # From its `vocab_size` on, an id is a border's.
-        border = facts.vocab_size + digit_border.N_IDS
+        border = facts.vocab_size
         self._dtype = id_dtype(border + 1)
         model = spec["model"] | {"type": "BPE", "vocab": _ordinary_tokens(spec), "dropout": None}
-        with_digit = digit_border.with_digit_token(model, facts.vocab_size)
-        self._has_digit, model = with_digit is not None, with_digit or model
         added = [special_token(BORDER.decode(), border)]
         self._json = msgspec.json.encode(spec | {"model": model, "added_tokens": added, "pre_tokenizer": BYTE_LEVEL})
         self._disputed = _disputed_prefixes()
@@ -77,8 +74,6 @@ class FastLane:
         data, ends = texts.data, np.cumsum(texts.sizes + len(BORDER))
         if self._is_disputed(data):
             return None
-        if self._has_digit and len(data) < digit_border.SHORT_BYTES * len(ends):
-            data = digit_border.with_digits(data, ends - texts.sizes - len(BORDER))
         cuts = ends[np.searchsorted(ends, np.arange(CALL_BYTES, len(data), CALL_BYTES))]
         tokens = self._encode(data, sorted({*cuts.tolist()}))
         docs = np.flatnonzero(tokens >= self._facts.vocab_size)
@@ -128,7 +123,7 @@ class FastLane:
 def _disputed_prefixes() -> dict[int, np.ndarray]:
     """For each first UTF-8 byte, a table by the next two. A four-byte code point takes 63 neighbours along."""
     tables: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((256, 256), np.bool_))
-    for span in (*DISPUTED.split(), digit_border.NEIGHBOURS):
+    for span in DISPUTED.split():
         ends = [int(end, 16) for end in span.split("-")]
         for code_point in range(ends[0], ends[-1] + 1):
             lead, second, third = chr(code_point).encode()[:3]
