@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tok_assets.errors import UserError
     from tok_assets.orchestration.wiring import dagster_definitions
     from tok_assets.tokenizer.model import Tokenizer
+    from tok_assets.training.dataset import dataset
     from tok_assets.training.loader import Loader
     from tok_assets.training.reader import TokenFile
     from tok_assets.training.reader import TokenFile as open
@@ -21,6 +22,7 @@ __all__ = [
     "Tokenizer",
     "UserError",
     "dagster_definitions",
+    "dataset",
     "load_tokenizer",
     "open",
     "pack",
@@ -33,6 +35,7 @@ _MODULES = {
     "Tokenizer": "tokenizer.model",
     "UserError": "errors",
     "dagster_definitions": "orchestration.wiring",
+    "dataset": "training.dataset",
     "load_tokenizer": "api",
     "pack": "api",
     "train_tokenizer": "api",

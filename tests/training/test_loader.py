@@ -64,7 +64,7 @@ def test_the_shuffle_needs_no_table_and_saved_states_can_rely_on_it():
 @quick
 @given(st.lists(st.floats(0.001, 1000), min_size=1, max_size=6), st.sampled_from([0, 10**11]))
 def test_weights_hold_over_every_stretch_and_skip_no_window(weights, start):
-    sources, windows = Order((10**12,) * len(weights), tuple(weights), 0, False)[start + np.arange(2000)]
+    sources, windows = Order((10**12,) * len(weights), tuple(weights), 10**13, 0, False)[start + np.arange(2000)]
     for source, weight in enumerate(weights):
         assert (np.diff(windows[sources == source]) == 1).all()
         due = np.arange(1, 2001) * weight / sum(weights)
@@ -93,6 +93,27 @@ def test_mixed_batches_keep_their_rows_together(tmp_path):
     assert sorted(rows) == sorted(expected)
 
 
+def test_a_dict_gives_the_weights(files):
+    seen = names(islice(Loader({files[0].path: 0.2, files[2]: 0.8}, LENGTH, 10), 5))
+    assert Counter(name // 1000 for name in seen) == {1: 10, 3: 40}
+
+
+def test_sources_that_would_mislead_are_refused(tmp_path):
+    file = write_file(tmp_path / "a.h5", numbered(40))
+    for sources, options, message in [
+        (file.hold_out(0.3), {}, "validation side of .* would be mixed"),
+        ({file}, {}, "a set, whose order differs"),
+        ({file: 1}, {"weights": [1]}, "bring their own weights"),
+        ({file: "1"}, {}, "Give 1 number"),
+        ({file: 0}, {}, "not all 0"),
+        (file, {"weights": {0.5: 1}}, "as a dict"),
+        ([(file, 1)], {}, "is not a source"),
+        (None, {}, "None is not a source"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            Loader(sources, 8, 2, **options)
+
+
 def test_a_weighted_source_repeats_only_when_it_is_used_up(files):
     seen = names(islice(endless(Loader(files, LENGTH, 1, weights=[1, 0, 3])), 200))
     assert Counter(name // 1000 for name in seen) == {1: 50, 3: 150}
@@ -103,7 +124,7 @@ def test_a_weighted_source_repeats_only_when_it_is_used_up(files):
 @quick
 @given(st.integers(1, 5), st.integers(1, 9), st.booleans())
 def test_ranks_are_disjoint_and_in_step(files, monkeypatch, world_size, batch_size, drop_last):
-    monkeypatch.setattr(loader_module, "PLANNED_WINDOWS", 10)
+    monkeypatch.setattr(loader_module, "PLANNED_ROWS", 10)
     loaders = [
         Loader(files, LENGTH, batch_size, drop_last=drop_last, rank=rank, world_size=world_size)
         for rank in range(world_size)

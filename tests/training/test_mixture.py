@@ -1,10 +1,13 @@
 import json
+from collections import Counter
+from itertools import islice
 
 import pytest
-from training_files import write_file
+from training_files import ranks, write_file
 
 from tok_assets.errors import UserError
 from tok_assets.settings import parse_settings
+from tok_assets.training.loader import Loader
 from tok_assets.training.mixture import Mixture, plan_mixture
 from tok_assets.training.settings import MixSettings, parse_token_count
 
@@ -111,3 +114,68 @@ def test_what_is_no_mixture_is_refused(tmp_path, text, message):
         (tmp_path / "mix.json").write_text(text)
     with pytest.raises(UserError, match=message):
         Mixture.read(tmp_path / "mix.json")
+
+
+def mixed_loader(folder, files, settings, length=10, **options):
+    (folder / "mix.json").write_text(plan_mixture(files, settings).to_json())
+    return Loader(folder / "mix.json", length, 10, **options)
+
+
+def documents(batches):
+    """How often each document came. At a length of 10, a row is one document."""
+    return Counter(bytes(row[1:]).decode() for batch in batches for row in batch.inputs.tolist())
+
+
+def by_corpus(seen):
+    return Counter(text[0] for text in seen.elements())
+
+
+def test_a_loaders_epoch_is_the_mixture(tmp_path, files):
+    seen = documents(mixed_loader(tmp_path, files, MixSettings(WEIGHTS, "10k"), packing="whole"))
+    assert by_corpus(seen) == {"w": 600, "c": 300, "b": 100}
+    assert {(text[0], count) for text, count in seen.items()} == {("w", 1), ("c", 2), ("b", 1)}
+    seen = documents(mixed_loader(tmp_path, files, MixSettings(WEIGHTS)))
+    assert (by_corpus(seen), set(seen.values())) == ({"w": 299, "c": 149, "b": 49}, {1})
+    seen = documents(mixed_loader(tmp_path, files, MixSettings(max_epochs=1), packing="whole"))
+    assert (len(seen), set(seen.values())) == (950, {1})
+
+
+def test_shares_and_epochs_hold_when_overlong_documents_are_dropped(tmp_path, files):
+    files["web"] = write_file(tmp_path / "tokens/web.h5", [f"w{n:08}" for n in range(100)] + ["w" * 999])
+    settings = MixSettings({"web": 1, "books": 1})
+    seen = documents(mixed_loader(tmp_path, files, settings, packing="whole", overlong="drop"))
+    assert (by_corpus(seen), set(seen.values())) == ({"w": 100, "b": 100}, {1})
+
+
+def test_a_mixture_has_adaptive_ids_on_request(tmp_path, files):
+    for name, size in SIZES.items():
+        write_corpus(tmp_path / "adaptive", name, size, adaptive=True)
+    plain, ranked = (mixed_loader(tmp_path, files, MixSettings(WEIGHTS), ids=ids) for ids in ("plain", "adaptive"))
+    assert (ranks()[next(iter(plain)).inputs] == next(iter(ranked)).inputs).all()
+
+
+def test_a_run_goes_on_into_a_new_mixture(tmp_path, files):
+    def go_on(settings):
+        loader = mixed_loader(tmp_path, files, settings, packing="whole")
+        with pytest.raises(UserError, match="allow_changes=True"):
+            loader.load_state_dict(before.state_dict())
+        loader.load_state_dict(before.state_dict(), allow_changes=True)
+        return seen + documents(loader)
+
+    before = mixed_loader(tmp_path, files, MixSettings({"code": 1}), packing="whole")
+    seen = documents(islice(before, 10))
+    assert by_corpus(go_on(MixSettings({"code": 1}, 1200))) == {"c": 120}
+    unrepeated = go_on(MixSettings({"code": 1, "web": 1}))
+    assert (by_corpus(unrepeated), set(unrepeated.values())) == ({"c": 150, "w": 50}, {1})
+    assert by_corpus(go_on(MixSettings({"code": 1, "web": 1}, 3000))) == {"c": 200, "w": 100}
+    with pytest.raises(UserError, match=r"0\.67 epochs of .*code\.h5.*1\.33, and max_epochs is 1"):
+        go_on(MixSettings({"code": 1, "web": 1}, 3000, max_epochs=1))
+
+
+def test_a_mixture_is_refused_where_it_cannot_be_followed(tmp_path, files):
+    with pytest.raises(UserError, match=r"books\.h5 less than one row of 600"):
+        mixed_loader(tmp_path, files, MixSettings(WEIGHTS), 600)
+    with pytest.raises(UserError, match="bring their own weights"):
+        Loader(tmp_path / "mix.json", 10, 1, weights=[1, 1, 1])
+    with pytest.raises(UserError, match="Pass a mixture alone"):
+        Loader([tmp_path / "mix.json"], 10, 1)

@@ -145,6 +145,7 @@ def test_windows_equal_slices_of_the_stream(tmp_path, docs, bos, length, by, sid
     ]
     ids = file.tokens[places].tolist()
     owners = [sum(start <= place for start in file.docs.tolist()) - 1 for place in places]
+    owners = [sorted(set(owners)).index(owner) for owner in owners]
 
     expected = []
     for start in range(0, len(ids) - length, length):
@@ -156,6 +157,25 @@ def test_windows_equal_slices_of_the_stream(tmp_path, docs, bos, length, by, sid
     if expected:
         assert np.stack(windows[::-1], axis=1).tolist() == expected[::-1]
         assert as_lists(documents.windows(length)[-1]) == expected[-1][:2]
+
+
+def test_doc_ids_index_the_side_of_a_split(tmp_path):
+    for side in write_file(tmp_path / "a.h5", [f"{n:03}" for n in range(40)]).hold_out(0.4):
+        for inputs, _, doc_ids, _ in side.windows(4, doc_ids=True):
+            assert side.text(doc_ids[0]) == bytes(inputs[1:].tolist()).decode()
+
+
+def test_a_mask_selects_windows(tmp_path):
+    windows = write_file(tmp_path / "a.h5", ["abcdefgh"]).windows(2)
+    assert as_lists(windows[np.array([False, False, True, True])]) == as_lists(windows[2:])
+
+
+def test_labels_decode_without_what_is_not_learned(tmp_path):
+    file = write_file(tmp_path / "a.h5", ["ab"], adaptive=True)
+    assert file.decode([-100, *file[0].tolist()]) == "ab"
+    for ids in [-1], [file[0]]:
+        with pytest.raises(UserError, match="one row of ids"):
+            file.decode(ids)
 
 
 @quick

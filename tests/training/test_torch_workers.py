@@ -15,7 +15,7 @@ def rows(batches):
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_workers_read_the_version_that_was_opened(tmp_path, start_method):
-    parts = write_file(tmp_path / "a.h5", numbered(60)).hold_out(0.3)
+    parts = write_file(tmp_path / "a.h5", numbered(60)).hold_out(0.3)[0], write_file(tmp_path / "b.h5", numbered(9))
     plain = Loader(parts, 8, 4, doc_ids=True)
     expected = rows(plain), rows(plain)
     write_file(tmp_path / "a.h5", numbered(200, "replaced"))
@@ -40,9 +40,10 @@ def test_the_process_group_gives_the_rank(tmp_path):
     from torch.testing._internal.distributed.fake_pg import FakeStore  # A group without other processes or sockets.
 
     file = write_file(tmp_path / "a.h5", numbered(60))
+    made_before = Loader(file, 8, 4)
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=2, world_size=3)
     try:
-        assert rows(Loader(file, 8, 4)) == rows(Loader(file, 8, 4, rank=2, world_size=3))
+        assert rows(Loader(file, 8, 4)) == rows(made_before) == rows(Loader(file, 8, 4, rank=2, world_size=3))
     finally:
         torch.distributed.destroy_process_group()
 

@@ -43,6 +43,9 @@ def test_the_python_snippets_run(project, monkeypatch, capsys):
     assert names["novel"].text(0) == names["ranked"].text(0) == Path("data/corpora/novel/01-letter-01.txt").read_text()
     assert names["resumed"].epoch == 2
     assert names["loss"].isfinite()
+    doc_ids = names["doc_ids"].tolist()
+    expected = [[j <= i and doc_ids[j] == doc_id for j in range(len(doc_ids))] for i, doc_id in enumerate(doc_ids)]
+    assert names["may_attend"].tolist() == expected
 
 
 def test_the_examples_loss_falls(project, monkeypatch, capsys):

@@ -29,7 +29,7 @@ class ExampleCutter:
             start = file.separator if file.bos < 0 else file.bos
         self._start, self._end = start, file.separator if end is None else end
         self._room, self._short_share = max_seq_len - 2, short_share
-        self._random = random.Random(int(seed)).random  # The one stream that Python keeps from release to release.
+        self._random = random.Random(int(seed)).random  # Python keeps only this method's values stable.
 
     def cut(self, ids: Ids) -> Iterator[Int64s]:
         while len(ids):

@@ -55,7 +55,10 @@ class MappedFile:
         return self._arrays[name]
 
     def release_pages(self) -> None:
-        """Keep a long scan from counting as this process's memory. The pages stay in the system's cache."""
+        """Unmap the pages read so far, so that a long scan does not count as this process's memory.
+
+        The pages stay in the system's cache.
+        """
         if self._map is not None:
             self._map.madvise(mmap.MADV_DONTNEED)
 

@@ -30,7 +30,7 @@ def padded_batches(documents: "Documents", length: int, batch_size: int, pad: in
 
 
 def pad_rows(ids: Ids, lengths: Int64s, length: int, pad: int) -> Ids:
-    """Lay out rows that come end to end."""
+    """A matrix of the rows that lie end to end in `ids`, each filled up with `pad`."""
     matrix = np.full((len(lengths), length), pad, ids.dtype)
     if length >= 128:  # From here on, one copy for each row is faster than a mask over every cell.
         cells, source, start = matrix.reshape(-1).data, ids.data, 0

@@ -19,13 +19,17 @@ class Ranges:
 
     @classmethod
     def below(cls, size: int) -> Self:
-        """The numbers from 0 to `size`: one range, or none."""
+        """All the numbers below `size`, as one range. If `size` is 0, there is no range."""
         stops = np.array([size] if size else [], np.int64)
         return cls(np.zeros_like(stops), stops)
 
     def __getitem__(self, numbers: Int64s) -> Int64s:
         """Where the numbered items lie in the array."""
         return numbers + self._shifts[self.offsets.searchsorted(numbers, "right") - 1]
+
+    def numbers_at(self, places: Int64s) -> Int64s:
+        """The numbers of the items that lie at these places of the array."""
+        return places - self._shifts[self.starts.searchsorted(places, "right") - 1]
 
     def pieces(self, starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s, Int64s]:
         """Where runs of numbers lie in the array: each piece's range, start and stop."""
@@ -36,7 +40,7 @@ class Ranges:
 def offsets(lengths: Int64s) -> Int64s:
     """Where each length begins when they are laid end to end, and then the total."""
     result = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=result[1:])
+    lengths.cumsum(out=result[1:])
     return result
 
 
@@ -44,7 +48,7 @@ def expand(starts: Int64s, stops: Int64s) -> Int64s:
     """All the numbers of all the ranges."""
     lengths = stops - starts
     begins = offsets(lengths)
-    return np.repeat(starts - begins[:-1], lengths) + np.arange(begins[-1])
+    return (starts - begins[:-1]).repeat(lengths) + np.arange(begins[-1])
 
 
 def cut(borders: Int64s, starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s, Int64s]:
@@ -55,6 +59,11 @@ def cut(borders: Int64s, starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s,
     piece_starts, piece_stops = borders[which], borders.take(which + 1, mode="clip")
     piece_starts[begins[:-1]], piece_stops[begins[1:] - 1] = starts, stops
     return which, piece_starts, piece_stops
+
+
+def distinct(values: Int64s) -> Iterator[tuple[int, Int64s]]:
+    """Each value that occurs, and its places. It is meant for few distinct values."""
+    return ((value, (values == value).nonzero()[0]) for value in set(values.tolist()))
 
 
 def batches(n_items: int, batch_size: int) -> Iterator[Int64s]:

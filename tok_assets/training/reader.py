@@ -1,4 +1,4 @@
-"""Reading a `tokens` or `adaptive` file: `TokenFile` is all of one, `Documents` any part of one."""
+"""Reading a `tokens` or `adaptive` file. `TokenFile` is a whole file, and `Documents` a selection from one."""
 
 import hashlib
 import operator
@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.training.batches import NOT_LEARNED
 from tok_assets.training.embedded import EmbeddedTokenizer
 from tok_assets.training.examples import SHORT_SHARE, ExampleCutter
 from tok_assets.training.mapped import MappedFile
@@ -28,9 +29,12 @@ VALIDATION_SHARE = 0.01
 class Documents:
     """Documents of one file, in the file's order.
 
-    `chosen` holds their numbers in the file. `omitted` lets a split cut one long document in two:
-    it is a span of `tokens` at that document's start or end, and the document has a range to itself.
+    A document's index is its place among these documents, and its number is its place in the file. `chosen` holds
+    the numbers. Where a split cuts one long document in two, `omitted` is the span of `tokens` that went to the
+    other side, and that document has a range of `chosen` to itself.
     """
+
+    is_validation_side = False
 
     def __init__(self, file: "TokenFile", chosen: Ranges, omitted: tuple[int, int] | None = None) -> None:
         self._file, self._chosen, self._omitted = file, chosen, omitted
@@ -77,12 +81,21 @@ class Documents:
 
     @property
     def n_tokens(self) -> int:
-        """Separators and start tokens included."""
+        """The number of tokens, with separators and start tokens."""
         return self.stream.size
 
     def numbers(self, indices: Int64s) -> Int64s:
         """The numbers that these documents have in the file."""
         return self._chosen[indices]
+
+    def indices(self, numbers: Int64s) -> Int64s:
+        """The indices here of the documents with these numbers in the file."""
+        return self._chosen.numbers_at(numbers)
+
+    def extents(self, indices: Int64s) -> tuple[Int64s, Int64s]:
+        """Where these documents start and stop in the file's `tokens`, with their separators and start tokens."""
+        numbers = self.numbers(indices)
+        return self._extents(numbers, numbers + 1)
 
     def spans(self, indices: Int64s) -> tuple[Int64s, Int64s]:
         """Where these documents' own ids start and stop in the file's `tokens`."""
@@ -92,12 +105,12 @@ class Documents:
 
     @cached_property
     def stream(self) -> Ranges:
-        """The parts of the file's `tokens` that these documents take up."""
+        """The ranges of the file's `tokens` that these documents take up."""
         return Ranges(*self._extents(self._chosen.starts, self._chosen.stops))
 
     @property
     def identity(self) -> str:
-        """Equal for the same part of the same content, wherever the file lies."""
+        """A hash of the file's content and of the selection from it. It does not depend on the file's path."""
         digest = hashlib.sha256(self.file.fingerprint.encode())
         digest.update(np.stack([self.stream.starts, self.stream.stops]).tobytes())
         return digest.hexdigest()[:32]
@@ -173,8 +186,12 @@ class TokenFile(Documents):
         return EmbeddedTokenizer(self.mapped["tokenizer"].tobytes(), *maps)
 
     def decode(self, ids: npt.ArrayLike) -> str:
-        """The text of any ids as they stand in this file, such as a window or a model's output."""
-        return self.tokenizer.decode(np.asarray(ids, np.int64))
+        """The text of any ids as they stand in this file, such as a window or labels, whose -100 is passed over."""
+        array = np.asarray(ids, np.int64)
+        array = array[array != NOT_LEARNED] if array.ndim == 1 else array
+        if array.ndim != 1 or (array < 0).any():
+            raise UserError("`decode` takes one row of ids, none of them negative. Decode a batch row by row.")
+        return self.tokenizer.decode(array)
 
     def special_id(self, spelling: str) -> int:
         """The id in this file of a special token, such as "[MASK]"."""
@@ -192,7 +209,7 @@ class TokenFile(Documents):
         self, share: float = VALIDATION_SHARE, *, by: Literal["hash", "tail"] = "hash"
     ) -> tuple[Documents, Documents]:
         """`(train, validation)`. The latter is the source's own held-out corpus, or else `share` of this one."""
-        from tok_assets.training.split import hold_out  # It builds on this module.
+        from tok_assets.training.split import hold_out  # That module imports this one.
 
         return hold_out(self, share, by)
 
@@ -210,7 +227,7 @@ class TokenFile(Documents):
         return {name: value for name, value in self.__dict__.items() if name != "tokenizer"}
 
     def _document(self, index: int) -> Ids:
-        """A whole file needs none of the array arithmetic, which costs ten times as much for one document."""
+        """In a whole file an index is a number. Skipping the arithmetic on ranges makes this ten times as fast."""
         docs = self.docs
         return self.tokens[docs[index] + self.n_leading : docs[index + 1] if index + 1 < len(docs) else None]
 

@@ -7,6 +7,7 @@ import numpy.typing as npt
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.training.arguments import one_of
 from tok_assets.training.ranges import Ranges
 from tok_assets.training.reader import Documents, TokenFile, require_one_vocabulary
 
@@ -34,8 +35,7 @@ class _HashSet:
 def hold_out(file: TokenFile, share: float, by: str) -> tuple[Documents, Documents]:
     if not 0 < share < 1:
         raise UserError(f"The validation share is {share!r}. Make it above 0 and below 1, such as 0.01.")
-    if by not in ("hash", "tail"):
-        raise UserError(f'`by` is {by!r}. Make it "hash" or "tail".')
+    one_of(("hash", "tail"), by=by)
     if file.split != "train":
         raise UserError(f"{file.path} is itself {file.split} data. Call hold_out() on the training corpus.")
     own = held_out_siblings([file])
@@ -51,7 +51,7 @@ def hold_out(file: TokenFile, share: float, by: str) -> tuple[Documents, Documen
 
 
 def held_out_siblings(files: Sequence[TokenFile]) -> list[TokenFile]:
-    """The validation and test corpora that lie beside these files and belong to them, unless empty."""
+    """The validation and test corpora of these files' families, from the same folder. Empty ones are left out."""
     families = {(file.path.parent, file.family) for file in files}
     siblings = []
     for folder in sorted({folder for folder, _ in families}):
@@ -60,7 +60,7 @@ def held_out_siblings(files: Sequence[TokenFile]) -> list[TokenFile]:
                 other = TokenFile(path)
             except UserError:
                 if any(path.name.startswith(f"{file.path.stem}.") for file in files):
-                    raise  # By its name a sibling: going on would change the validation data without a word.
+                    raise  # Its name makes it a sibling, and passing it over would silently change the validation data.
                 continue
             if other.split != "train" and (folder, other.family) in families and len(other):
                 siblings.append(other)
@@ -72,7 +72,7 @@ def split_off(
 ) -> tuple[list[Documents], list[Documents]]:
     """The training and the validation side of each file, when each of the `donors` gives up `share`.
 
-    A document's equals follow it to the validation side, in whichever of `files` they are.
+    Every copy of a held-out document goes to the validation side too, in whichever of `files` it is.
     """
     held: list[Hashes] = [np.empty(0, np.uint64)]
     cuts: dict[TokenFile, tuple[int, int]] = {}
@@ -128,10 +128,9 @@ def _partition(file: TokenFile, held: _HashSet, cut: tuple[int, int] | None) -> 
         start, stop = _extent(file, number)
         head, tail = (start, position), (position, stop)
         is_held |= starts == number
-    return (
-        Documents(file, Ranges(starts[is_kept], stops[is_kept]), omitted=tail),
-        Documents(file, Ranges(starts[is_held], stops[is_held]), omitted=head),
-    )
+    validation = Documents(file, Ranges(starts[is_held], stops[is_held]), omitted=head)
+    validation.is_validation_side = True
+    return Documents(file, Ranges(starts[is_kept], stops[is_kept]), omitted=tail), validation
 
 
 def _changes(chunks: Iterable[npt.NDArray[np.bool_]]) -> Int64s:
