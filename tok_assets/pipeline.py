@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from tok_assets import fits, stages
 from tok_assets.errors import UserError
-from tok_assets.exports.settings import ExportSettings
+from tok_assets.exports.settings import EXPORT_VERSION, ExportSettings
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.run import Outcome, Run
-from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.fingerprints import fingerprint, non_default
 from tok_assets.settings import Settings
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.tokenizer.settings import DEFAULT_TOKENIZER
@@ -58,7 +58,7 @@ def export_inputs(run: Run) -> list[ArrayFile]:
 
 def kept_export_inputs(run: Run) -> list[ArrayFile]:
     """A corpus whose source is gone stays in the exports, as its arrays stay, until a build or `clean`."""
-    from tok_assets.exports.folder import read_manifest
+    from tok_assets.exports.manifest import read_manifest
 
     manifests = (read_manifest(run.store.export_folder(format)) for format in run.settings.export.formats)
     return _stored_inputs(run, {*run.sources, *(name for manifest in manifests for name in manifest.corpora)})
@@ -85,7 +85,7 @@ def export_options(run: Run) -> ExportSettings:
 
 def export_fingerprint(format: str, files: list[ArrayFile], settings: ExportSettings) -> str:
     inputs = [(file.path.name, file.fingerprint) for file in files]
-    return fingerprint(format, inputs, dataclasses.replace(settings, formats=()))
+    return fingerprint(EXPORT_VERSION, format, inputs, non_default(settings, but=("formats",)))
 
 
 def save_export(run: Run, format: str, files: list[ArrayFile]) -> None:
@@ -95,11 +95,19 @@ def save_export(run: Run, format: str, files: list[ArrayFile]) -> None:
 
     def work() -> None:
         if run.store.export_fingerprint(format) != version:
-            run.store.record_export(format, None)
             paths = [file.path for file in files]
             folder, workers = run.store.export_folder(format), run.settings.compute.workers
-            export(format, paths, folder, export_options(run), add_held_out=False, workers=workers)
-            run.store.record_export(format, version)
+            export(format, paths, folder, export_options(run), add_held_out=False, workers=workers, fingerprint=version)
             run.outcomes[f"export_{format}", None] = Outcome(0.0, 0.0)
 
     run.once(("export", version), work)
+
+
+def verify_export(run: Run, format: str) -> None:
+    from tok_assets.exports.run import verify_export
+
+    files, folder = kept_export_inputs(run), run.store.export_folder(format)
+    if run.store.export_fingerprint(format) != export_fingerprint(format, files, run.settings.export):
+        raise UserError(f"{folder} is missing, damaged or out of date. Run `tok-assets refresh`.")
+    paths, workers = [file.path for file in files], run.settings.compute.workers
+    verify_export(format, paths, folder, export_options(run), add_held_out=False, workers=workers)

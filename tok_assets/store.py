@@ -23,6 +23,7 @@ import xxhash
 from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus, Manifest
 from tok_assets.errors import Damaged
+from tok_assets.exports.manifest import stored_export
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.runtime.files import atomic, descriptor, make_folder, publish
 from tok_assets.sources.problems import Problem
@@ -202,20 +203,8 @@ class Store:
 
     def export_fingerprint(self, format: str) -> str | None:
         """None unless every file of the export is there."""
-        version, sizes = _read_record(self._export_record(format), tuple[str, dict[str, int]]) or (None, {})
-        paths = {self.export_folder(format) / name: size for name, size in sizes.items()}
-        return version if all(path.exists() and path.stat().st_size == size for path, size in paths.items()) else None
-
-    def record_export(self, format: str, version: str | None) -> None:
-        if version is None:
-            self._export_record(format).unlink(missing_ok=True)
-        else:
-            folder = self.export_folder(format)
-            sizes = {str(path.relative_to(folder)): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
-            _write_record(self._export_record(format), (version, sizes))
-
-    def _export_record(self, format: str) -> Path:
-        return self.root / "state" / f"export-{format}.record"
+        manifest = stored_export(self.export_folder(format))
+        return manifest.fingerprint if manifest else None
 
 
 def _write(path: Path, content: bytes, *, is_cache: bool = False) -> None:

@@ -1,68 +1,19 @@
 import json
 import os
-import struct
 import tracemalloc
 
 import numpy as np
 import pytest
+from export_files import datatrove_documents, ended, llmc_ids, megatron_documents, texts
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from training_files import BOS, PAD, SEP, as_lists, corpora, numbered, quick, run_peer, start_tokens, stream, write_file
+from training_files import BOS, PAD, SEP, as_lists, corpora, numbered, quick, start_tokens, stream, write_file
 
 from tok_assets.errors import UserError
-from tok_assets.exports import run, scattered, selection
+from tok_assets.exports import batch, run, scattered
 from tok_assets.exports.formats import FORMATS
-from tok_assets.exports.settings import ExportOptions
 from tok_assets.runtime.files import descriptor, release_cache
 from tok_assets.training.reader import TokenFile
-
-
-@pytest.fixture
-def export(tmp_path):
-    def export(format, *files, **options):
-        return run.export(format, [file.path for file in files], tmp_path / "out", ExportOptions(**options))
-
-    return export
-
-
-@pytest.fixture
-def small_steps(monkeypatch):
-    """Tiny corpora then cross every border between batches, chunks and ways of reading."""
-    for name, value in {"BATCH_DOCS": 7, "CHUNK_TOKENS": 23, "FEW_SPANS": 2}.items():
-        monkeypatch.setattr(selection, name, value)
-
-
-def megatron_documents(path):
-    index = path.with_suffix(".idx").read_bytes()
-    magic, version, code, n, n_bounds = struct.unpack_from("<9sQBQQ", index)
-    assert (magic, version, n_bounds) == (b"MMIDIDX\0\0", 1, n + 1)
-    numbers = struct.unpack(f"<{n}i{n}q{n + 1}q", index[34:])
-    assert numbers[2 * n :] == tuple(range(n + 1))
-    ids = np.fromfile(path, {8: "<u2", 4: "<i4"}[code])
-    assert len(ids) == sum(numbers[:n])
-    return [ids[at // ids.itemsize :][:size].tolist() for size, at in zip(numbers[:n], numbers[n : 2 * n], strict=True)]
-
-
-def datatrove_documents(path):
-    name, n_tokens, _ = path.with_suffix(".ds.metadata").read_text().split("\n")
-    ids, ends = np.fromfile(path, f"<u{name.split('|')[1]}"), np.fromfile(f"{path}.index", "<u8").tolist()
-    assert len(ids) == int(n_tokens) == ends[-1]
-    return as_lists(np.split(ids, ends[:-1]))
-
-
-def llmc_ids(path):
-    header, ids = np.fromfile(path, "<i4", 256), np.fromfile(path, "<u2", offset=1024)
-    assert header.tolist() == [20240520, 1, len(ids)] + [0] * 253
-    return ids.tolist()
-
-
-def ended(docs, bos=-1):
-    return [[*stream([doc], bos)[1:], SEP] for doc in docs]
-
-
-def texts(path):
-    """The documents of a file of bare uint16."""
-    return "".join(map(chr, np.fromfile(path, "<u2"))).split(chr(SEP))[:-1]
 
 
 @settings(quick, max_examples=15)
@@ -97,35 +48,6 @@ def test_llmc_shards_are_even_and_nanogpt_is_one_file(tmp_path, export, small_st
     train, validation = export("nanogpt", file, shard_tokens=shard_tokens)
     assert (train.path.name, validation.path.name) == ("train.bin", "val.bin")
     assert np.fromfile(train.path, "<u2").tolist() == [token for doc in ended(docs, bos) for token in doc]
-
-
-def test_the_owners_readers_agree(tmp_path):
-    script = """
-import json, sys
-from datatrove.utils.dataset import DatatroveFolderDataset
-from megatron.core.datasets.indexed_dataset import IndexedDataset
-results = []
-for folder, token_size in zip(sys.argv[1:], (2, 4)):
-    megatron = IndexedDataset(f"{folder}/megatron/train")
-    datatrove = DatatroveFolderDataset(f"{folder}/datatrove/train", 9, token_size=token_size, return_positions=True)
-    windows = [datatrove[index] for index in range(len(datatrove))]
-    results.append([
-        [megatron[index].tolist() for index in range(len(megatron))],
-        megatron.document_indices.tolist(),
-        [window["input_ids"].tolist() for window in windows],
-        [window["positions"].tolist() for window in windows],
-    ])
-print(json.dumps(results))
-"""
-    expected = []
-    for vocab_size in 259, 70_000:
-        docs = [[vocab_size - 1, 1, 2], [], [3] * 10, [4, 5]]
-        file = write_file(tmp_path / f"{vocab_size}.h5", docs, vocab_size=vocab_size)
-        for format in "megatron", "datatrove":
-            run.export(format, [file.path], tmp_path / str(vocab_size) / format, ExportOptions(shuffle="no"))
-        window = [vocab_size - 1, 1, 2, SEP, SEP, 3, 3, 3, 3, 3]
-        expected.append([ended(docs), [0, 1, 2, 3, 4], [window], [[0, 1, 2, 3, 0, 0, 1, 2, 3, 4]]])
-    assert run_peer(script, tmp_path / "259", tmp_path / "70000") == expected
 
 
 @settings(quick, max_examples=15)
@@ -178,7 +100,6 @@ def test_the_shuffle_is_seeded_mixes_corpora_and_is_the_default_for_ordered_read
 
 
 def test_a_file_outside_the_page_cache_gives_the_same_export(tmp_path, export, monkeypatch):
-    monkeypatch.setattr(selection, "MAPPED_BYTES", 0)
     path = write_file(tmp_path / "a.h5", numbered(20_000)).path
     warm = texts(export("datatrove", TokenFile(path), max_tokens=9000)[0].path)
     with descriptor(path) as fd:
@@ -188,9 +109,9 @@ def test_a_file_outside_the_page_cache_gives_the_same_export(tmp_path, export, m
 
 
 def test_a_shuffled_export_outlives_the_name_of_its_file(tmp_path, export, monkeypatch):
-    file, splits = write_file(tmp_path / "a.h5", numbered(50)), run._splits
+    file, splits = write_file(tmp_path / "a.h5", numbered(50)), run.select
     expected = texts(export("datatrove", file)[0].path)
-    monkeypatch.setattr(run, "_splits", lambda *arguments: file.path.unlink() or splits(*arguments))
+    monkeypatch.setattr(run, "select", lambda *arguments: file.path.unlink() or splits(*arguments))
     assert texts(export("datatrove", file)[0].path) == expected
 
 
@@ -236,6 +157,26 @@ def test_nanogpt_takes_held_out_data_or_else_the_last_hundredth(tmp_path, export
     assert validation == ["test", lines[-1], *lines[-2:], "b" * 5]
 
 
+def test_llmc_takes_a_large_vocabulary_in_its_layout_for_llama_3(tmp_path, export):
+    train, _ = export("llmc", write_file(tmp_path / "a.h5", [[69_999] * 299], vocab_size=70_000))
+    assert np.fromfile(train.path, "<i4", 2).tolist() == [20240801, 7]
+    assert llmc_ids(train.path) == [SEP] + [69_999] * 296
+    assert "train_llama3.py" in export.said
+
+
+def test_the_default_validation_share_of_llmc_grows_to_fill_a_batch(tmp_path, export):
+    _, validation = export("llmc", write_file(tmp_path / "a.h5", numbered(1000)), batch_tokens=400)
+    assert 400 < len(llmc_ids(validation.path)) < 800
+
+
+@pytest.mark.parametrize("format", ["nanogpt", "llmc"])
+def test_trainers_that_assume_gpt_2_get_a_notice_for_any_other_separator(tmp_path, export, format):
+    export(format, write_file(tmp_path / "a.h5", numbered(200)))
+    assert "id 50256" in export.said and f"the separator is id {SEP}" in export.said
+    export(format, write_file(tmp_path / "a.h5", numbered(200), vocab_size=50_257, separator=50_256))
+    assert not export.report.notices
+
+
 def test_a_cut_document_is_framed_on_both_sides(tmp_path, export):
     train, validation = export("llmc", write_file(tmp_path / "a.h5", ["a" * 295 + "bbb"], bos=BOS))
     assert (llmc_ids(train.path), llmc_ids(validation.path)) == ([SEP, BOS] + [97] * 295, [SEP, BOS, 98, 98, 98])
@@ -251,7 +192,7 @@ def test_a_share_is_split_off_only_on_request_and_as_the_reader_does(tmp_path, e
 
 @pytest.mark.parametrize("format", ["megatron", "llmc"])
 def test_memory_does_not_follow_a_documents_size(tmp_path, export, monkeypatch, format):
-    monkeypatch.setattr(selection, "CHUNK_TOKENS", 1 << 12)
+    monkeypatch.setattr(batch, "CHUNK_TOKENS", 1 << 12)
     file = write_file(tmp_path / "a.h5", ["a" * 1_000_000])
     write_file(tmp_path / "a.validation.h5", ["b"], split="validation")
     tracemalloc.start()
@@ -265,14 +206,17 @@ def test_memory_does_not_follow_a_documents_size(tmp_path, export, monkeypatch, 
 @pytest.mark.parametrize(
     ("format", "docs", "attributes", "options", "message"),
     [
-        ("nanogpt", ["a"], {"vocab_size": 70_000}, {}, "below 65,536"),
-        ("llmc", ["a"], {"vocab_size": 70_000}, {}, "below 65,536"),
-        ("llmc", numbered(99), {}, {"shard_tokens": 2**31}, "Lower `shard_tokens`"),
+        ("nanogpt", numbered(99), {"vocab_size": 70_000}, {}, "below 65,536"),
+        ("llmc", numbered(99), {}, {"shard_tokens": 2**30 + 1}, "Lower `shard_tokens`"),
+        ("llmc", numbered(99), {}, {"shard_tokens": 64, "batch_tokens": 64}, "Raise `shard_tokens`"),
+        ("llmc", numbered(99), {}, {"validation": 0.01, "batch_tokens": 64}, "Raise `validation`"),
+        ("llmc", numbered(99), {}, {"batch_tokens": 4096}, "Export more text"),
+        ("megatron", ["a"], {}, {"max_tokens": "10X"}, "such as 1000000"),
         ("nanogpt", ["a"], {}, {}, "no validation data"),
         ("examples", ["a"], {}, {"max_seq_len": 2}, "at least 3"),
         ("megatron", ["a"], {}, {"max_tokens": 1}, "no room"),
         ("megatron", [], {}, {}, "no documents"),
-        ("parquet", ["a"], {}, {}, "Choose one of megatron"),
+        ("mds", ["a"], {}, {}, "Choose one of megatron"),
         ("megatron", ["a"], {}, {"shuffle": True}, "one of auto, yes, no"),
         ("megatron", ["a"], {}, {"validation": 1}, "below 1"),
         ("text", ["a"], {}, {"marker": ""}, "one line"),

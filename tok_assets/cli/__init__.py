@@ -60,7 +60,9 @@ def make_parser() -> argparse.ArgumentParser:
         if option.type is bool:
             export.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         else:
-            export.add_argument(flag, type=type(option.default), choices=choices, help=text)
+            export.add_argument(
+                flag, type=option.metadata.get("parse", type(option.default)), choices=choices, help=text
+            )
     command("clean", "delete the outputs of removed corpora, and unfinished work")
     command("init", "write commented settings and a workspace.yaml here", takes_source=False)
     ui = command("ui", "start the Dagster UI and its daemon, on loopback", takes_source=False)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tok_assets import pipeline
 from tok_assets.cli.common import settings_of
-from tok_assets.cli.terminal import short, table, warn
+from tok_assets.cli.terminal import say, short, warn
 from tok_assets.errors import UserError, suggestion
 from tok_assets.exports.run import export
 from tok_assets.exports.settings import ExportOptions
@@ -29,16 +29,17 @@ def run(arguments: Namespace) -> None:
                 raise UserError(f"{path} is missing or damaged. Run `tok-assets build` first.")
         _warn(status_of(run), asset, names, is_all=not arguments.corpora)
         options = pipeline.export_options(run)
-        written = export(
+        report = export(
             arguments.format,
             paths,
             Path(arguments.out),
             options,
             add_held_out=bool(arguments.corpora),
             workers=run.settings.compute.workers,
+            mix=settings.mix if settings.mix.enabled and not arguments.corpora else None,
         )
-    rows = [[short(file.path), f"{file.n_docs:,}", f"{file.n_tokens:,}"] for file in written]
-    table([["file", "documents", "tokens"], *rows], right=(1, 2))
+    say(f"Exported as {arguments.format} to {short(arguments.out)}\n")
+    say("\n".join(report.lines()))
 
 
 def _names(run: Run, chosen: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from tok_assets import pipeline
 from tok_assets.cli.common import chosen_corpora, open_run
 from tok_assets.cli.terminal import counted, say, warn
 from tok_assets.errors import UserError
@@ -18,6 +19,12 @@ def run(arguments: Namespace) -> int:
                 return error
 
         results = run.each(attempt, chosen_corpora(run, arguments.corpora))
+        for format in () if arguments.corpora else run.settings.export.formats:
+            try:
+                pipeline.verify_export(run, format)
+                say(f"export_{format}: verified")
+            except UserError as fault:
+                results[f"export_{format}"] = fault
     for name, result in results.items():
         if isinstance(result, int):
             say(f"{name}: verified, {counted(result, 'document')}")

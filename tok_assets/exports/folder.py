@@ -1,36 +1,34 @@
-"""An export's folder. A manifest tells our files from the user's, and new files move in only when all are whole."""
+"""An export's folder, as a format's writer sees it: a place to create files.
+
+`NewExport` stages the files and then switches to them. `StoredExport` compares them with the files that are there.
+"""
 
 import fcntl
-import hashlib
+import filecmp
 import io
-import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tok_assets.errors import UserError
-from tok_assets.runtime.files import atomic, descriptor, publish, release_cache, write_at
+from tok_assets.errors import Damaged, UserError
+from tok_assets.exports.manifest import MANIFEST, Manifest, mark, read_manifest
+from tok_assets.exports.report import Report
+from tok_assets.exports.switch import Switch
+from tok_assets.runtime.files import atomic, descriptor, read_at, release_cache, sync, write_at
 
-MANIFEST = ".tok-assets-export.json"
-STAGING = ".tok-assets-export.partial"
-MARK_BYTES = 1 << 16
 FLUSH_BYTES = 8 << 20
 KEPT_FLUSHES = 4
-
-
-class Manifest(NamedTuple):
-    corpora: list[str]
-    marks: dict[str, list[str]]  # By file: the versions of it that are ours.
 
 
 class Output(io.RawIOBase):
     """A file being written. Its pages go to the disk as they fill, so the final sync has little left to do."""
 
-    def __init__(self, path: Path, fd: int) -> None:
-        self.path, self.fd = path, fd  # `path` is where the file will appear.
+    def __init__(self, name: str, fd: int) -> None:
+        self.name, self.fd = name, fd
         self.size = self._flushed = 0
 
     def writable(self) -> bool:
@@ -38,7 +36,7 @@ class Output(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         n_bytes = memoryview(data).nbytes
-        write_at(self.fd, data, self.size)
+        self.put(data, self.size)
         self.size += n_bytes
         if self.size - self._flushed >= FLUSH_BYTES:
             # Going back over earlier ranges frees the pages that have been written out since.
@@ -47,91 +45,166 @@ class Output(io.RawIOBase):
             self._flushed = self.size
         return n_bytes
 
-    def rewrite_header(self, header: bytes) -> None:
-        write_at(self.fd, header, 0)
+    def skip(self, n_bytes: int) -> None:
+        """Leave room for a header, which `put` fills in once its numbers are known."""
+        self.size += n_bytes
+
+    def put(self, data: Any, offset: int) -> None:
+        write_at(self.fd, data, offset)
 
 
-class ExportFolder:
-    def __init__(self, path: Path, corpora: Sequence[str]) -> None:
-        self._path, self._staging, self._corpora = path, path / STAGING, corpora
+class _Mismatch(Exception):
+    pass
+
+
+class _Comparison(Output):
+    def put(self, data: Any, offset: int) -> None:
+        expected = memoryview(data).tobytes()
+        if read_at(self.fd, offset, len(expected)) != expected:
+            raise _Mismatch(f"{self.name} is not what the arrays give, at or after byte {offset:,}")
+
+
+class NewExport:
+    def __init__(self, path: Path, fingerprint: str) -> None:
+        self.path, self._fingerprint, self._switch = path, fingerprint, Switch(path)
+        self._old = read_manifest(path)
         self._names: list[str] = []
-        self._marks = read_manifest(path).marks
+        self._offered: list[str] = []
 
     @contextmanager
     def create(self, name: str) -> Iterator[Output]:
         self._require_ours(name)
-        staged = self._staging / name
-        staged.parent.mkdir(parents=True, exist_ok=True)
         self._names.append(name)
-        with descriptor(staged, os.O_RDWR | os.O_CREAT | os.O_EXCL) as fd:
-            yield Output(self._path / name, fd)
-            os.fsync(fd)  # Now, so that the renames at the end follow each other at once.
+        with descriptor(self._switch.staged(name), os.O_RDWR | os.O_CREAT | os.O_EXCL) as fd:
+            yield Output(name, fd)
+            os.fsync(fd)
 
-    def commit(self) -> None:
-        new = {name: [_mark(self._staging / name)] for name in self._names}
-        names = sorted(self._marks.keys() | new.keys())
+    def offer(self, name: str, content: bytes) -> bool:
+        """Write a file that the user may have a version of, which then stays. Say whether the folder has `content`."""
+        if self._is_users(name):
+            self._old.files.pop(name, None)
+            return (self.path / name).is_file() and (self.path / name).read_bytes() == content
+        self._offered.append(name)
+        with self.create(name) as output:
+            output.write(content)
+        return True
+
+    def commit(self, corpora: list[str], report: Report, caches: Sequence[str] = ()) -> None:
+        """`caches` are globs, in which `{stem}` stands for a file's name without its extension."""
+        staged, old = self._switch.staged, self._old
+        new = Manifest(corpora, {name: [mark(staged(name))] for name in self._names}, True, self._fingerprint, report)
+        names = sorted({*old.files, *new.files})
         for name in names:
             self._require_ours(name)
-        # Until the last rename a file may be of either export, and both must count as ours after a kill.
-        self._write_manifest({name: self._marks.get(name, []) + new.get(name, []) for name in names})
-        for name in self._marks.keys() - new.keys():
-            (self._path / name).unlink(missing_ok=True)
-            if "/" in name:
-                with suppress(OSError):
-                    (self._path / name).parent.rmdir()
-        for name in new:
-            publish({self._staging / name: self._path / name})
-        self._write_manifest(new)
+        changed = [name for name in names if not _are_equal(self.path / name, staged(name))]
+        if not changed:
+            _write_manifest(self.path, new)
+            return
+
+        def remove_caches() -> None:
+            stems = {Path(name).stem for name in changed if name not in self._offered}
+            for cache in {cache.format(stem=stem) for cache in caches for stem in stems}:
+                _remove_matches(self.path, cache)
+
+        staged(MANIFEST).write_bytes(new.to_json())
+        sync(staged(MANIFEST))
+        either = Manifest(old.corpora, {name: old.files.get(name, []) + new.files.get(name, []) for name in names})
+        present = [name for name in (*old.files, MANIFEST) if (self.path / name).exists()]
+        self._switch.replace(present, remove_caches, either.to_json())
 
     def _require_ours(self, name: str) -> None:
-        path = self._path / name
-        if os.path.lexists(path) and not (path.is_file() and _mark(path) in self._marks.get(name, ())):
+        if self._is_users(name):
             raise UserError(
-                f"{path} is in the way, and is not a file as an earlier export left it. "
+                f"{self.path / name} is in the way, and is not a file as an earlier export left it. "
                 "Move it away, or export to another folder."
             )
 
-    def _write_manifest(self, marks: dict[str, list[str]]) -> None:
-        with atomic(self._path / MANIFEST) as temporary:
-            temporary.write_text(json.dumps({"corpora": self._corpora, "files": marks}, indent=1))
+    def _is_users(self, name: str) -> bool:
+        """In a folder that a refresh keeps current, a listed file that has changed is damaged, and is replaced."""
+        path, marks = self.path / name, self._old.files.get(name)
+        return os.path.lexists(path) and not (marks and path.is_file() and (self._fingerprint or mark(path) in marks))
+
+
+class StoredExport:
+    def __init__(self, path: Path) -> None:
+        self.path, self.unseen = path, set(read_manifest(path).files)
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[Output]:
+        if name not in self.unseen or not (self.path / name).is_file():
+            raise _Mismatch(f"{name} is missing")
+        self.unseen.remove(name)
+        with descriptor(self.path / name) as fd:
+            yield (comparison := _Comparison(name, fd))
+            if os.fstat(fd).st_size != comparison.size:
+                raise _Mismatch(f"{name} is longer than it should be")
+
+    def offer(self, name: str, content: bytes) -> bool:
+        if name in self.unseen:
+            with self.create(name) as output:
+                output.write(content)
+        return True
 
 
 @contextmanager
-def export_folder(path: Path, corpora: Sequence[str] = ()) -> Iterator[ExportFolder]:
-    """Replace the export in `path` by the files created in the batch, or on failure leave it as it is."""
+def writing(path: Path, fingerprint: str = "") -> Iterator[NewExport]:
+    """Unless the block commits its files, the folder stays as it is."""
     try:
         path.mkdir(parents=True, exist_ok=True)
-        with descriptor(path) as lock:
+        with _locked(path):
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(f"Another export is writing to {path}. Wait for it, or use another folder.") from None
-            except OSError:
-                pass  # NFS cannot lock a folder.
-            shutil.rmtree(path / STAGING, ignore_errors=True)  # What a killed export left.
-            try:
-                folder = ExportFolder(path, corpora)
-                yield folder
-                folder.commit()
+                Switch(path).begin()
+                yield NewExport(path, fingerprint)
             finally:
-                shutil.rmtree(path / STAGING, ignore_errors=True)
+                Switch(path).settle()
     except OSError as error:
         raise UserError(f"Cannot export to {path}: {error}. Choose a folder that is writable and has room.") from error
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """Without a manifest that we could have written, no file counts as ours."""
-    try:
-        written = json.loads((folder / MANIFEST).read_bytes())
-        inside = (name for name in written["files"] if not name.startswith("/") and ".." not in name)
-        return Manifest(list(written["corpora"]), {name: list(written["files"][name]) for name in inside})
-    except (FileNotFoundError, ValueError, LookupError, AttributeError, TypeError):
-        return Manifest([], {})
+@contextmanager
+def comparing(path: Path) -> Iterator[StoredExport]:
+    """The block must create the very files that are there. If it does not, the export no longer counts as whole."""
+    if not (path / MANIFEST).exists():
+        raise Damaged(f"There is no export in {path}. Run `tok-assets refresh`.", path)
+    with _locked(path):
+        try:
+            yield (stored := StoredExport(path))
+            if stored.unseen:
+                raise _Mismatch(f"{min(stored.unseen)} does not belong to this export")
+        except _Mismatch as fault:
+            with suppress(OSError):
+                _write_manifest(path, replace(read_manifest(path), is_whole=False))
+            raise Damaged(f"{path}: {fault}. Run `tok-assets refresh` to export it anew.", path) from None
 
 
-def _mark(path: Path) -> str:
-    """Size and both ends: enough to know a file again, also in a copy of the folder, without reading it all."""
-    with descriptor(path) as fd:
-        size = os.fstat(fd).st_size
-        ends = os.pread(fd, MARK_BYTES, 0) + os.pread(fd, MARK_BYTES, max(0, size - MARK_BYTES))
-    return f"{size}:{hashlib.sha256(ends).hexdigest()[:32]}"
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    with descriptor(path) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another export is at work in {path}. Wait for it, or use another folder.") from None
+        except OSError:
+            pass  # NFS cannot lock a folder.
+        yield
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    with atomic(folder / MANIFEST) as temporary:
+        temporary.write_bytes(manifest.to_json())
+
+
+def _are_equal(first: Path, second: Path) -> bool:
+    filecmp.clear_cache()  # It remembers files by size and time, which two versions can share.
+    return first.exists() and second.exists() and filecmp.cmp(first, second, shallow=False)
+
+
+def _remove_matches(folder: Path, glob: str) -> None:
+    for path in list(folder.glob(glob)):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+        with suppress(OSError):  # The folders that held only the cache go with it.
+            for parent in path.relative_to(folder).parents[:-1]:
+                (folder / parent).rmdir()

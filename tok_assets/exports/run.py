@@ -3,16 +3,23 @@
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tok_assets.errors import UserError
-from tok_assets.exports.folder import export_folder
-from tok_assets.exports.formats import FORMATS, Format
-from tok_assets.exports.job import Job, Written
+from tok_assets.exports.folder import NewExport, StoredExport, comparing, writing
+from tok_assets.exports.formats import FORMATS
+from tok_assets.exports.job import Job
+from tok_assets.exports.report import Report
 from tok_assets.exports.scattered import warm_cache
-from tok_assets.exports.selection import Selection
 from tok_assets.exports.settings import ExportOptions
-from tok_assets.training.reader import VALIDATION_SHARE, Documents, TokenFile, require_one_vocabulary
-from tok_assets.training.split import held_out_siblings, split_off
+from tok_assets.exports.splits import select
+from tok_assets.training.mixture import Mixture
+from tok_assets.training.reader import TokenFile, require_one_vocabulary
+from tok_assets.training.settings import MixSettings
+from tok_assets.training.split import held_out_siblings
+
+if TYPE_CHECKING:
+    from tok_assets.tokenizer.model import Tokenizer
 
 
 def export(
@@ -23,37 +30,45 @@ def export(
     *,
     add_held_out: bool = True,
     workers: int | None = None,
-) -> list[Written]:
+    fingerprint: str = "",
+    tokenizer: "Tokenizer | None" = None,
+    mix: MixSettings | Path | None = None,
+) -> Report:
     """Write the corpora in `paths` to `out`, in place of any earlier export.
 
-    `add_held_out` also takes their held-out corpora, from the files that lie beside them.
+    `add_held_out` also takes their held-out corpora, from the files that lie beside them. `fingerprint` is stored for
+    `stored_export` to give back. `tokenizer` is the build's. `mix` is the table `[mix]`, or the path of a mix.json.
     """
+    files = _open(format, paths, add_held_out)
+    with writing(Path(out), fingerprint) as folder:
+        report = _write(format, files, folder, options, workers, tokenizer, mix)
+        folder.commit([file.path.stem for file in files], report, FORMATS[format].caches)
+    return report
+
+
+def verify_export(
+    format: str,
+    paths: Sequence[Path],
+    out: Path,
+    options: ExportOptions,
+    *,
+    add_held_out: bool = True,
+    workers: int | None = None,
+    tokenizer: "Tokenizer | None" = None,
+    mix: MixSettings | Path | None = None,
+) -> None:
+    """Compare each byte in `out` with what `export` would write. A fault raises `Damaged`, and makes it stale.
+
+    A checksum would not do: it would pass an export that was made from a tokens file while that was damaged.
+    """
+    files = _open(format, paths, add_held_out)
+    with comparing(Path(out)) as folder:
+        _write(format, files, folder, options, workers, tokenizer, mix)
+
+
+def _open(format: str, paths: Sequence[Path], add_held_out: bool) -> list[TokenFile]:
     if format not in FORMATS:
         raise UserError(f"There is no export format {format!r}. Choose one of {', '.join(FORMATS)}.")
-    target, write = FORMATS[format], import_module(f"tok_assets.exports.formats.{format}").write
-    files = _open(paths, add_held_out)
-    if target.uint16_only and files[0].tokens.itemsize > 2:
-        raise UserError(
-            f"{format} holds ids below 65,536, and this vocabulary has {files[0].vocab_size:,}. "
-            "Export as megatron or datatrove, or use a smaller tokenizer."
-        )
-    if 0 < options.max_tokens <= files[0].n_leading:
-        raise UserError(f"`max_tokens` is {options.max_tokens}, which leaves no room for text. Raise it.")
-
-    shuffle = target.read_in_order if options.shuffle == "auto" else options.shuffle == "yes"
-    seed = options.seed if shuffle else None
-    selections = [
-        Selection(name, corpora, seed, options.max_tokens if name == "train" else 0)
-        for name, corpora in _splits(files, target, options).items()
-        if any(map(len, corpora))
-    ]
-    with export_folder(Path(out), [file.path.stem for file in files]) as folder:
-        if shuffle and not options.max_tokens:
-            warm_cache([file.mapped for file in files])
-        return [written for selection in selections for written in write(Job(selection, folder, options, workers))]
-
-
-def _open(paths: Sequence[Path], add_held_out: bool) -> list[TokenFile]:
     chosen = [TokenFile(path) for path in paths]
     siblings = held_out_siblings([file for file in chosen if file.split == "train"]) if add_held_out else []
     files = list({file.path.resolve(): file for file in chosen + siblings if len(file)}.values())
@@ -63,20 +78,22 @@ def _open(paths: Sequence[Path], add_held_out: bool) -> list[TokenFile]:
     return files
 
 
-def _splits(files: Sequence[TokenFile], target: Format, options: ExportOptions) -> dict[str, Sequence[Documents]]:
-    train, validation, test = ([f for f in files if f.split == split] for split in ("train", "validation", "test"))
-    if not (options.validation or options.validation_by != "auto" or target.needs_validation):
-        return {"train": train, "val": validation, "test": test}
-
-    # As in TokenFile.hold_out: a corpus validates on its validation data, else its test data, else a share.
-    validated = {file.family for file in validation}
-    validation += [file for file in test if file.family not in validated]
-    test = [file for file in test if file.family in validated]
-    donors = [file for file in train if file.family not in {held_out.family for held_out in validation}]
-    if not donors:
-        return {"train": train, "val": validation, "test": test}
-    by = options.validation_by
-    if by == "auto":
-        by = "tail" if target.needs_validation else "hash"
-    kept, given = split_off(train, donors, options.validation or VALIDATION_SHARE, by)
-    return {"train": kept, "val": [*validation, *given], "test": test}
+def _write(
+    format: str,
+    files: Sequence[TokenFile],
+    folder: NewExport | StoredExport,
+    options: ExportOptions,
+    workers: int | None,
+    tokenizer: "Tokenizer | None",
+    mix: MixSettings | Path | None,
+) -> Report:
+    target, write = FORMATS[format], import_module(f"tok_assets.exports.formats.{format}").write
+    notices: list[str] = []
+    mix = Mixture.read(mix).settings if isinstance(mix, Path) else mix
+    selections = select(files, target, options, mix, notices.append)
+    if any(selection.is_scattered for selection in selections) and not options.max_tokens:
+        warm_cache([file.mapped for file in files])
+    jobs = (Job(selection, folder, options, workers, notices.append) for selection in selections)
+    written = tuple(file for job in jobs for file in write(job))
+    taken = tuple(row for selection in selections for row in selection.taken())
+    return Report(written, taken, tuple(dict.fromkeys(notices)))

@@ -1,171 +1,136 @@
-"""The documents of one split of an export, in their final order, and how their ids are read.
+"""The documents of one split of an export, in their final order.
 
-Ids are read with `pread`, which keeps the process small however much it reads. Only many spans
-close together go through the mapping, since a system call for each would cost more than the copy.
+Documents are drawn in runs. A run is one document or, where documents are short, a few neighbours, because a read for
+each line would take ten times as long as the rest of the export. A shuffle puts the runs of all corpora in a random
+order, and then the documents within each stretch of a few million tokens, which takes the runs apart again.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import chain, groupby, pairwise
+from functools import partial
+from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
 
-from tok_assets.errors import UserError
-from tok_assets.exports.scattered import read_scattered
-from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.exports.batch import Batch, read_ahead
+from tok_assets.exports.report import Taken
+from tok_assets.hdf5.layout import Int64s
 from tok_assets.training import ranges
-from tok_assets.training.ranges import Ranges, offsets
+from tok_assets.training.ranges import expand, offsets
 from tok_assets.training.reader import Documents, TokenFile
 from tok_assets.training.shuffle import shuffled
 
-BATCH_DOCS = 1 << 15
-CHUNK_TOKENS = 1 << 20  # Large enough to hide its way from one thread to the other, and still in the processor's cache.
-FEW_SPANS = 64
-MAPPED_BYTES = 16 << 20
+BATCH_DOCS = 1 << 17
+RUN_TOKENS = 2048  # About an ordinary document, which a shuffle does not take apart at all.
+LEAST_RUNS = 4096  # A corpus gives at least this many runs, or else single documents, so that a sample stays fair.
+SHUFFLED_TOKENS = 1 << 22  # The most that is shuffled in memory at a time.
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Documents that follow each other in the export: each one's file, number there, and span of own ids."""
+class Draws:
+    """The runs that give `n_wanted` tokens of one corpus: whole passes over it, and then a sample.
 
-    files: Sequence[TokenFile]
-    sources: Int64s
-    numbers: Int64s
-    starts: Int64s
-    stops: Int64s
+    The sample is the corpus's first runs, or with a seed, random ones. Its last document is cut to fit, since one
+    document alone can be larger than the budget.
+    """
 
-    def __len__(self) -> int:
-        return len(self.sources)
+    def __init__(self, corpus: Documents, n_wanted: int, seed: int | None, stream: int) -> None:
+        self.corpus, self._seed, self._stream = corpus, seed, stream
+        mean_size = corpus.n_tokens / len(corpus)
+        self.run_docs = max(1, int(min(RUN_TOKENS, n_wanted / LEAST_RUNS) / mean_size))
+        self._n_runs = -(-len(corpus) // self.run_docs)
+        n_passes, n_left = divmod(n_wanted, corpus.n_tokens)
+        self._first_sampled = self.count = n_passes * self._n_runs
+        self.n_docs, self.n_tokens = n_passes * len(corpus), n_passes * corpus.n_tokens
+        self._last: tuple[int, int] | None = None  # The documents in the last run, and the size of the last of them.
+        for draws in ranges.batches(self._n_runs if n_left else 0, max(1, BATCH_DOCS // self.run_docs)):
+            counts, _, _, sizes = self.documents(self._first_sampled + draws)
+            begins = offsets(sizes)
+            # A document is taken if there is room for all of it, or else for one of its own ids.
+            needs = np.minimum(begins[1:], begins[:-1] + corpus.file.n_leading + 1)
+            if n_taken := int(needs.searchsorted(n_left, "right")):
+                run_begins = offsets(counts)
+                n_runs, n_tokens = int(run_begins.searchsorted(n_taken)), min(n_left, int(begins[n_taken]))
+                self._last = n_taken - int(run_begins[n_runs - 1]), n_tokens - int(begins[n_taken - 1])
+                self.count += n_runs
+                self.n_docs, self.n_tokens, n_left = self.n_docs + n_taken, self.n_tokens + n_tokens, n_left - n_tokens
+            if n_taken < len(sizes) or not n_left:
+                break
 
-    def __getitem__(self, rows: slice) -> "Batch":
-        return Batch(self.files, self.sources[rows], self.numbers[rows], self.starts[rows], self.stops[rows])
-
-    @property
-    def sizes(self) -> Int64s:
-        """Each document's tokens, with its separator and start token."""
-        return self.stops - self.starts + self.files[0].n_leading
-
-    def stream(self) -> Iterator[Ids]:
-        """`SEP [BOS] doc SEP [BOS] doc ...`, in chunks of bounded size."""
-        spans = Ranges(self.starts - self.files[0].n_leading, self.stops)
-        with ThreadPoolExecutor(1) as reader:  # The next chunk is read while this one is written.
-            chunks = (reader.submit(self._chunk, spans, start) for start in range(0, spans.size, CHUNK_TOKENS))
-            never_awaited = Future[Ids]()  # Gives the last chunk a successor.
-            yield from (chunk.result() for chunk, _ in pairwise(chain(chunks, [never_awaited])))
-
-    def heads(self, length: int) -> tuple[Ids, Int64s]:
-        """At most `length` own ids of each document, end to end, and how many each has."""
-        lengths = np.minimum(self.stops - self.starts, length)
-        return self._read(self.sources, self.starts, self.starts + lengths), lengths
-
-    def documents(self) -> Iterator[Ids]:
-        """Each document's own ids."""
-        chunk_numbers = offsets(self.sizes)[:-1] // CHUNK_TOKENS
-        for first, beyond in pairwise([0, *np.flatnonzero(np.diff(chunk_numbers)) + 1, len(self)]):
-            some = self[first:beyond]
-            ids = self._read(some.sources, some.starts, some.stops)
-            yield from (ids[start:stop] for start, stop in pairwise(offsets(some.stops - some.starts).tolist()))
-
-    def _chunk(self, spans: Ranges, start: int) -> Ids:
-        file, stop = self.files[0], min(start + CHUNK_TOKENS, spans.size)
-        rows, starts, stops = spans.pieces(np.array([start]), np.array([stop]))
-        ids = self._read(self.sources[rows], starts, stops)
-        # The tail of a document that a split has cut is preceded by text, not by these.
-        for offset, token_id in enumerate((file.separator, file.bos)[: file.n_leading]):
-            places = spans.offsets[rows] + offset
-            ids[places[(start <= places) & (places < stop)] - start] = token_id
-        return ids
-
-    def _read(self, sources: Int64s, starts: Int64s, stops: Int64s) -> Ids:
-        """Spans end to end. Those that touch in a file are read as one."""
-        apart = (starts[1:] != stops[:-1]) | (sources[1:] != sources[:-1])
-        opens, closes = np.append(True, apart), np.append(apart, True)
-        sources, starts, stops = sources[opens], starts[opens], stops[closes]
-
-        dtype = self.files[0].tokens.dtype
-        nearby = (sources == sources[0]).all() and (stops.max() - starts.min()) * dtype.itemsize <= MAPPED_BYTES
-        if nearby and len(starts) > FEW_SPANS:
-            file = self.files[sources[0]]
-            joined = bytearray().join(map(file.tokens.data.__getitem__, map(slice, starts.tolist(), stops.tolist())))
-            file.mapped.release_pages()
-            return np.frombuffer(joined, dtype)
-
-        fds, bases = np.array([(f.mapped.fileno(), f.mapped.places["tokens"].offset) for f in self.files]).T
-        n_bytes, places = (stops - starts) * dtype.itemsize, bases[sources] + starts * dtype.itemsize
-        data = read_scattered(fds[sources].tolist(), places.tolist(), n_bytes.tolist())
-        if len(data) != n_bytes.sum():
-            raise UserError("A tokens file is shorter than its index says. Run `tok-assets verify` to find it.")
-        return np.frombuffer(data, dtype)
+    def documents(self, draws: Int64s) -> tuple[Int64s, Int64s, Int64s, Int64s]:
+        """How many documents each of these draws has; and each document's number, start and size."""
+        runs, is_sampled = draws % self._n_runs, draws >= self._first_sampled
+        if self._seed is not None and is_sampled.any():
+            runs[is_sampled] = shuffled(runs[is_sampled], self._n_runs, self._seed, self._stream)
+        firsts = runs * self.run_docs
+        counts = np.minimum(self.run_docs, len(self.corpus) - firsts)
+        n_last_docs, last_size = self._last or (0, 0)
+        is_last = (draws == self.count - 1) & bool(self._last)
+        counts[is_last] = n_last_docs
+        indices = expand(firsts, firsts + counts)
+        numbers, (starts, stops) = self.corpus.numbers(indices), self.corpus.spans(indices)
+        self.corpus.file.mapped.release_pages()
+        sizes = stops - starts + self.corpus.file.n_leading
+        sizes[counts.cumsum()[is_last] - 1] = last_size
+        return counts, numbers, starts, sizes
 
 
-@dataclass(frozen=True)
 class Selection:
-    name: str  # train, val or test
-    corpora: Sequence[Documents]
-    seed: int | None  # None keeps the order.
-    max_tokens: int  # 0 takes all.
+    """`name` is train, val or test. Each corpus gives the tokens wanted of it. Without a seed, the order is kept."""
 
-    @property
-    def file(self) -> TokenFile:
-        """One of the files. They agree on everything that concerns the ids."""
-        return self.corpora[0].file
+    def __init__(self, name: str, corpora: Sequence[Documents], wanted: Sequence[int], seed: int | None) -> None:
+        self.name, self._seed, self.is_scattered = name, seed, seed is not None
+        self.file: TokenFile = corpora[0].file  # The files agree on everything that concerns the ids.
+        self._draws = [Draws(corpus, wanted[at], seed, at + 1) for at, corpus in enumerate(corpora)]
+        self.n_docs = sum(draws.n_docs for draws in self._draws)
+        self.n_tokens = sum(draws.n_tokens for draws in self._draws)
 
-    @property
-    def n_tokens(self) -> int:
-        n_tokens = sum(corpus.n_tokens for corpus in self.corpora)
-        return min(n_tokens, self.max_tokens or n_tokens)
+    def taken(self) -> list[Taken]:
+        return [
+            Taken(self.name, d.corpus.file.path.stem, d.n_docs, d.n_tokens, d.n_tokens / d.corpus.n_tokens)
+            for d in self._draws
+        ]
 
     def batches(self) -> Iterator[Batch]:
-        return _within_budget(self._all_batches(), self.max_tokens) if self.max_tokens else self._all_batches()
+        if self._seed is None or all(draws.run_docs == 1 for draws in self._draws):
+            return self._batches_of_runs()
+        stretches = (stretch for batch in self._batches_of_runs() for stretch in batch.divide(SHUFFLED_TOKENS))
+        seed = divmod(self._seed, 1 << 32)
+        return read_ahead(partial(stretch.shuffled, [*seed, number]) for number, stretch in enumerate(stretches))
 
     def shards(self, shard_tokens: int) -> Iterator[Iterator[Batch]]:
-        """Runs of whole documents with at most `shard_tokens`, but for a document that alone has more."""
+        """Whole documents with at most `shard_tokens` in each shard, but for a document that alone has more."""
         if not shard_tokens:
             return iter([self.batches()])
         numbered = _number_shards(self.batches(), shard_tokens)
         return (map(itemgetter(1), shard) for _, shard in groupby(numbered, itemgetter(0)))
 
-    def _all_batches(self) -> Iterator[Batch]:
-        files = [corpus.file for corpus in self.corpora]
-        borders = offsets(np.array([len(corpus) for corpus in self.corpora]))
-        n_docs = int(borders[-1])
-        for picks in ranges.batches(n_docs, BATCH_DOCS):
-            if self.seed is not None:
-                picks = shuffled(picks, n_docs, self.seed)
+    def _batches_of_runs(self) -> Iterator[Batch]:
+        files = [draws.corpus.file for draws in self._draws]
+        borders = offsets(np.array([draws.count for draws in self._draws]))
+        n_draws, n_batches = int(borders[-1]), -(-self.n_docs // BATCH_DOCS)
+        for picks in ranges.batches(n_draws, -(-n_draws // n_batches)):
+            if self._seed is not None:
+                picks = shuffled(picks, n_draws, self._seed)
             sources = borders.searchsorted(picks, "right") - 1
-            numbers, starts, stops = np.empty((3, len(picks)), np.int64)
+            counts, found = np.empty_like(picks), []
             for source in np.flatnonzero(np.bincount(sources)).tolist():
-                corpus, rows = self.corpora[source], np.flatnonzero(sources == source)
-                indices = picks[rows] - borders[source]
-                numbers[rows], (starts[rows], stops[rows]) = corpus.numbers(indices), corpus.spans(indices)
-                corpus.file.mapped.release_pages()
-            yield Batch(files, sources, numbers, starts, stops)
-
-
-def _within_budget(batches: Iterable[Batch], n_left: int) -> Iterator[Batch]:
-    """The last document is cut to fit, since one alone can be larger than the budget."""
-    for batch in batches:
-        begins = offsets(batch.sizes)
-        if begins[-1] <= n_left:
-            n_left -= int(begins[-1])
-            yield batch
-            continue
-        n_whole = int(begins.searchsorted(n_left, "right")) - 1
-        n_ids = n_left - int(begins[n_whole]) - batch.files[0].n_leading
-        if n_ids > 0:
-            batch.stops[n_whole] = batch.starts[n_whole] + n_ids
-            yield batch[: n_whole + 1]
-        elif n_whole:
-            yield batch[:n_whole]
-        return
+                rows = np.flatnonzero(sources == source)
+                counts[rows], *columns = self._draws[source].documents(picks[rows] - borders[source])
+                found.append((rows, columns))
+            if len(found) > 1:  # The documents were found corpus by corpus, and go back into the order of the picks.
+                begins = offsets(counts)
+                columns = list(np.empty((3, begins[-1]), np.int64))
+                for rows, own_columns in found:
+                    places = expand(begins[rows], begins[rows + 1])
+                    for column, own in zip(columns, own_columns, strict=True):
+                        column[places] = own
+            yield Batch(files, sources.repeat(counts), *columns)
 
 
 def _number_shards(batches: Iterable[Batch], shard_tokens: int) -> Iterator[tuple[int, Batch]]:
     shard, n_used = 0, 0
     for batch in batches:
-        begins, first = offsets(batch.sizes), 0
+        begins, first = batch.borders, 0
         while first < len(batch):
             beyond = int(begins.searchsorted(begins[first] + shard_tokens - n_used, "right")) - 1
             if beyond <= first and n_used:

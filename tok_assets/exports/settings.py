@@ -1,10 +1,13 @@
 """What an export can be asked for. The command's flags and the `[export]` keys are made from these fields."""
 
 from dataclasses import dataclass, field, fields
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from tok_assets.errors import UserError, require, suggestion
 from tok_assets.exports.formats import FORMATS
+from tok_assets.training.settings import parse_token_count
+
+EXPORT_VERSION = 2  # Raise it when the same arrays and options give other files.
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,27 @@ class ExportOptions:
         default="auto", metadata={"help": "How to split it off. auto: the tail for nanogpt and llmc, else by hash."}
     )
     shuffle: Literal["auto", "yes", "no"] = field(
-        default="auto", metadata={"help": "Shuffle the documents. auto: for llmc and datatrove, which read in order."}
+        default="auto", metadata={"help": "Shuffle the documents. auto: for a mixture, and for llmc and datatrove."}
     )
     seed: int = field(default=0, metadata={"help": "Seed of the shuffle and of the examples' lengths."})
     shard_tokens: int = field(
-        default=0, metadata={"help": "Most tokens in a file. 0: no limit (llmc: 100 million). nanogpt has no shards."}
+        default=0,
+        metadata={
+            "help": "Most tokens in a file. 0: no limit (llmc: 100 million). nanogpt has no shards.",
+            "parse": str,
+        },
     )
-    max_tokens: int = field(default=0, metadata={"help": "Stop after this many training tokens. 0: take all."})
+    max_tokens: int = field(
+        default=0,
+        metadata={"help": "Most training tokens, such as 10B, from all corpora in proportion. 0: all.", "parse": str},
+    )
+    batch_tokens: int = field(
+        default=4096,
+        metadata={
+            "help": "llmc: batch size × sequence length × processes, which each shard must exceed.",
+            "parse": str,
+        },
+    )
     max_seq_len: int = field(default=512, metadata={"help": "npy and examples: most ids in a row."})
     marker: str = field(default="<|endoftext|>", metadata={"help": "text: what ends each document."})
     lossy_text: bool = field(
@@ -38,13 +55,13 @@ class ExportOptions:
 
     def __post_init__(self) -> None:
         for option in fields(self):
+            if option.name.endswith("_tokens"):
+                object.__setattr__(self, option.name, parse_token_count(getattr(self, option.name), option.name))
             if get_origin(option.type) is Literal:
                 choices = get_args(option.type)
                 self._require(option.name, getattr(self, option.name) in choices, f"one of {', '.join(choices)}")
         self._require("validation", 0 <= self.validation < 1, "a share from 0 to below 1, such as 0.01")
         self._require("seed", 0 <= self.seed < 1 << 64, "a whole number from 0 to below 2**64")
-        self._require("shard_tokens", self.shard_tokens >= 0, "a number of tokens, or 0 for the format's default")
-        self._require("max_tokens", self.max_tokens >= 0, "a number of tokens, or 0 for all")
         self._require("max_seq_len", self.max_seq_len >= 1, "at least 1")
         self._require("marker", self.marker.splitlines() == [self.marker], "one line of text")
         one_line = self.tokenizer_name.splitlines() in ([], [self.tokenizer_name])
@@ -57,6 +74,11 @@ class ExportOptions:
 
 @dataclass(frozen=True)
 class ExportSettings(ExportOptions):
+    """The table `[export]`. A count of tokens may be written there as "10B" or 1e6, and is then turned into an int."""
+
+    shard_tokens: Any = ExportOptions.shard_tokens
+    max_tokens: Any = ExportOptions.max_tokens
+    batch_tokens: Any = ExportOptions.batch_tokens
     formats: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

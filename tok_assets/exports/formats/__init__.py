@@ -9,15 +9,21 @@ from typing import NamedTuple
 class Format(NamedTuple):
     read_in_order: bool = False  # The trainer does not shuffle documents itself.
     needs_validation: bool = False
-    uint16_only: bool = False
+    needs_whole_batch: bool = False  # Each file must hold more than `batch_tokens`.
+    cuts_documents: bool = False  # A document ends at `max_seq_len`.
+    finds_eos_token: bool = False  # The trainer takes the tokenizer's `eos_token` for the end of a document.
+    caches: tuple[str, ...] = ()  # Globs of what trainers derive from a file, and would reuse after it has changed.
 
+
+# Those of Megatron-Core, of GPT-NeoX, and of Megatron-DeepSpeed.
+_MEGATRON_CACHES = ("{stem}/cache/*_indices", "{stem}_*_indexmap_*.npy", "index-cache/*_idx.npy", "index-cache/*.dsc")
 
 FORMATS = {
-    "megatron": Format(),
-    "nanogpt": Format(needs_validation=True, uint16_only=True),
-    "llmc": Format(read_in_order=True, needs_validation=True, uint16_only=True),
-    "datatrove": Format(read_in_order=True),
-    "npy": Format(),
+    "megatron": Format(finds_eos_token=True, caches=_MEGATRON_CACHES),
+    "nanogpt": Format(needs_validation=True),
+    "llmc": Format(read_in_order=True, needs_validation=True, needs_whole_batch=True),
+    "datatrove": Format(read_in_order=True, finds_eos_token=True),
+    "npy": Format(cuts_documents=True),
     "examples": Format(),
     "text": Format(),
 }

@@ -6,11 +6,13 @@ Each split has its own folder, because datatrove reads every file in the one tha
 
 from collections.abc import Iterator
 
-from tok_assets.exports.job import Job, Written
+from tok_assets.exports.job import Job
+from tok_assets.exports.report import Written
 
 
 def write(job: Job) -> Iterator[Written]:
     first_line = f"{job.options.tokenizer_name or 'tokenizer.json'}|{job.selection.file.tokens.itemsize}"
+    job.notify("Give the trainer the folder train/. In the folder above it, datatrove would read all splits.")
     for stem, batches in job.shards():
         name = f"{job.selection.name}/{stem}.ds"
         with job.folder.create(f"{name}.index") as index, job.folder.create(f"{name}.metadata") as metadata:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tok_assets.exports.job import Job, Written
+from tok_assets.exports.job import Job
+from tok_assets.exports.report import Written
 from tok_assets.training.examples import ExampleCutter
 
 
@@ -24,4 +25,4 @@ def write(job: Job) -> Iterator[Written]:
                         numbers = digits.take(example).tobytes().translate(None, b"\0")
                         lines.write(b'{"input_id":[%b]}\n' % numbers[:-1])
                         n_tokens += len(example)
-        yield Written(data.path, n_docs, n_tokens)
+        yield Written(data.name, n_docs, n_tokens)

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tok_assets.errors import UserError
-from tok_assets.exports.job import Job, Written
+from tok_assets.exports.job import Job
+from tok_assets.exports.report import Written
 from tok_assets.exports.selection import BATCH_DOCS
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training import ranges
@@ -25,7 +26,7 @@ def write(job: Job) -> Iterator[Written]:
     id_bytes = job.selection.file.tokens.itemsize
     for stem, batches in job.shards():
         with job.folder.create(f"{stem}.idx") as index:
-            index.write(bytes(HEADER.size))
+            index.skip(HEADER.size)
             yield (data := job.write_ids(f"{stem}.bin", batches, lambda borders: index.write(_lengths(borders))))
             n_bytes = 0  # The offsets come from reading the lengths back, so that no table of all documents is held.
             for rows in ranges.batches(data.n_docs, BATCH_DOCS):
@@ -35,7 +36,7 @@ def write(job: Job) -> Iterator[Written]:
                 n_bytes = int(begins[-1])
             for bounds in ranges.batches(data.n_docs + 1, BATCH_DOCS):
                 index.write(bounds)
-            index.rewrite_header(HEADER.pack(b"MMIDIDX\0\0", 1, TYPE_CODES[id_bytes], data.n_docs, data.n_docs + 1))
+            index.put(HEADER.pack(b"MMIDIDX\0\0", 1, TYPE_CODES[id_bytes], data.n_docs, data.n_docs + 1), 0)
 
 
 def _lengths(borders: Int64s) -> Ids:

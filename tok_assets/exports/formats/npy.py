@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tok_assets.exports.job import Job, Written
-from tok_assets.exports.selection import CHUNK_TOKENS
+from tok_assets.exports.batch import CHUNK_TOKENS
+from tok_assets.exports.job import Job
+from tok_assets.exports.report import Written
 from tok_assets.training.padded import pad_rows
 
 
@@ -16,20 +17,22 @@ def write(job: Job) -> Iterator[Written]:
     for stem, batches in job.shards():
         with job.folder.create(f"{stem}.npy") as matrix, job.folder.create(f"{stem}.lengths.npy") as all_lengths:
             n_docs = n_tokens = 0
-            matrix.write(_npy_header(dtype.str, 0, width))
-            all_lengths.write(_npy_header("<i8", 0))
+            matrix.skip(len(_header(dtype.str, 0, width)))
+            all_lengths.skip(len(_header("<i8", 0)))
             for batch in batches:
                 for first in range(0, len(batch), n_rows):
-                    ids, lengths = batch[first : first + n_rows].heads(width)
+                    rows = batch[first : first + n_rows]
+                    leading = rows.borders[:-1, None] + np.arange(file.n_leading)
+                    ids, lengths = np.delete(rows.read(0, rows.n_tokens), leading.ravel()), rows.sizes - file.n_leading
                     matrix.write(pad_rows(ids, lengths, width, pad))
                     all_lengths.write(lengths)
                     n_docs, n_tokens = n_docs + len(lengths), n_tokens + len(ids)
-            matrix.rewrite_header(_npy_header(dtype.str, n_docs, width))
-            all_lengths.rewrite_header(_npy_header("<i8", n_docs))
-        yield Written(matrix.path, n_docs, n_tokens)
+            matrix.put(_header(dtype.str, n_docs, width), 0)
+            all_lengths.put(_header("<i8", n_docs), 0)
+        yield Written(matrix.name, n_docs, n_tokens)
 
 
-def _npy_header(dtype: str, *shape: int) -> bytes:
+def _header(dtype: str, *shape: int) -> bytes:
     """numpy leaves room for the first axis to grow, so the header's size does not depend on the number of rows."""
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": shape})

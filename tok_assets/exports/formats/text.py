@@ -16,8 +16,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tok_assets.errors import UserError
-from tok_assets.exports.job import Job, Written
-from tok_assets.exports.selection import Batch
+from tok_assets.exports.batch import Batch
+from tok_assets.exports.job import Job
+from tok_assets.exports.report import Written
 from tok_assets.exports.settings import ExportOptions
 from tok_assets.hdf5.layout import Ids
 from tok_assets.runtime.pool import Pool, batched
@@ -37,18 +38,18 @@ def write(job: Job) -> Iterator[Written]:
             with job.folder.create(f"{stem}.txt") as data, io.BufferedWriter(data, 1 << 20) as lines:
                 n_docs = n_tokens = 0
                 for batch in batches:
-                    n_docs, n_tokens = n_docs + len(batch), n_tokens + int(batch.sizes.sum())
+                    n_docs, n_tokens = n_docs + len(batch), n_tokens + batch.n_tokens
                     decoded = pool.map(functools.partial(_decode, copy), batched(batch.documents(), len, TASK_TOKENS))
                     for text in _checked(batch, chain.from_iterable(decoded), job.options):
                         lines.writelines((text, ending))
-            yield Written(data.path, n_docs, n_tokens)
+            yield Written(data.name, n_docs, n_tokens)
 
 
 def _checked(batch: Batch, texts: Iterable[bytes], options: ExportOptions) -> Iterator[bytes]:
-    marker, columns = options.marker.encode(), (batch.sources, batch.numbers, batch.stops - batch.starts)
-    for source, number, n_ids, text in zip(*map(np.ndarray.tolist, columns), texts, strict=True):
+    marker, columns = options.marker.encode(), (batch.sources, batch.numbers, batch.sizes)
+    for source, number, size, text in zip(*map(np.ndarray.tolist, columns), texts, strict=True):
         file = batch.files[source]
-        if n_ids == len(file[number]):  # A document that a split or the budget has cut has no hash.
+        if size == file.n_leading + len(file[number]):  # A document that a split or the budget has cut has no hash.
             original = _original(text, int(file.hashes[number]))
             if original is None and not options.lossy_text:
                 raise UserError(
