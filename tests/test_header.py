@@ -1,4 +1,4 @@
-"""HDF5's low-level calls give the file that h5py's own would."""
+"""A file that plain file calls wrote is one that h5py reads."""
 
 import h5py
 import numpy as np

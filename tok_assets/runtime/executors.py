@@ -1,6 +1,7 @@
 """Starting workers on this machine, as processes or as threads. Each is ended by the `ExitStack` that it is given."""
 
 import gc
+import importlib
 import multiprocessing
 import os
 import signal
@@ -13,8 +14,7 @@ from typing import Any
 
 from tok_assets.runtime.memory import collect_seldom, keep_freed_buffers
 
-# Nothing here multiplies matrices. Huge pages take a tenth off a training, whose tables outgrow the processor's.
-_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}  # Nothing here multiplies matrices.
 
 
 def usable_cores() -> int:
@@ -24,20 +24,14 @@ def usable_cores() -> int:
 
 
 def start_processes(n_processes: int, cleanup: ExitStack) -> Any:
-    """By default loky, unlike multiprocessing, neither forks a threaded process nor runs the caller's script again."""
+    """Start fresh processes. Unlike multiprocessing, loky does so without running the caller's script again."""
     return _loky_executor(n_processes, cleanup, env=_WORKER_ENVIRONMENT)
 
 
 def fork_processes(n_processes: int, cleanup: ExitStack) -> Executor | None:
-    """For a process of our own. None where forking is not safe."""
+    """Fork this process, which must be our own and not a user's program. Return None where forking is not safe."""
     if sys.platform != "linux" or threading.active_count() > 1:
         return None
-    import loky
-
-    with suppress(OSError):  # So that a thread of ours that wakes does not push a worker off its core.
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    loky.set_loky_pickler("pickle")  # Its default, cloudpickle, calls back into Python for each object.
     executor = _loky_executor(n_processes, cleanup, context=multiprocessing.get_context("fork"))
     gc.freeze()  # A worker's collector would write to every page that it shares with this process.
     executor.submit(int)  # The processes start with the first task.
@@ -74,10 +68,10 @@ def _serve(parent: int) -> None:
     collect_seldom()
     keep_freed_buffers()
 
-    import loky.process_executor
-
     from tok_assets.runtime.tokenizers_library import use_one_thread
 
     # loky takes a worker that has grown by 300 MB for a leak and replaces it, but a large tokenizer needs that much.
-    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    # The name is private. Should it go, such a worker is merely replaced, and loads the tokenizer again.
+    with suppress(ImportError):
+        vars(importlib.import_module("loky.process_executor"))["_MAX_MEMORY_LEAK_SIZE"] = sys.maxsize
     use_one_thread()  # One process a core beats the library's own threads.

@@ -1,5 +1,6 @@
 """File plumbing shared by every writer: atomic replacement, positioned I/O and the page cache."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -8,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-# Linux backs a larger write with larger blocks of memory, which the pages that we release do not add up to.
-# On a virtual machine, whose host has to supply the fresh ones, 2 MiB a call takes over twice the time.
-WRITE_BYTES = 1 << 18
 LOAD_BYTES = 64 << 20  # The most that one `load` takes.
+
+_LIBC = ctypes.CDLL(None)
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 def publish(targets: Mapping[Path, Path], *, is_cache: bool = False) -> None:
@@ -74,7 +75,7 @@ def write_at(fd: int, data: Any, offset: int) -> None:
     if view.nbytes:
         view = view.cast("B")
     while view.nbytes:
-        n_bytes = os.pwrite(fd, view[: WRITE_BYTES - offset % WRITE_BYTES], offset)
+        n_bytes = os.pwrite(fd, view, offset)
         view, offset = view[n_bytes:], offset + n_bytes
 
 
@@ -96,6 +97,15 @@ def syncing(path: Path, *, is_cache: bool = False) -> Iterator[None]:
         thread.shutdown(wait=not is_cache)
     if not is_cache:
         syncs.result()  # A write error is reported to one sync only.
+
+
+def start_writing(fd: int, offset: int = 0, n_bytes: int = 0) -> None:
+    """Send a written range (by default the file) on its way to the disk, so that a later sync has little left to do.
+
+    This does not wait, and leaves any write error for that sync to report. Only Linux has the call.
+    """
+    if hasattr(_LIBC, "sync_file_range"):
+        _LIBC.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(n_bytes), _SYNC_FILE_RANGE_WRITE)
 
 
 def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:

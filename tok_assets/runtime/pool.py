@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 
 INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
 TASK_BYTES = 8 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
+MAX_TASK_BYTES = 256 << 20  # A kill loses the tasks under way, and this much takes a few seconds.
+TURNS_PER_WORKER = 32  # Tasks grow to keep to this number. Waiting for the last one then costs about 2%.
 TASKS_PER_WORKER = 3  # Waiting or running, so that a busy driver leaves no worker idle.
 
 
@@ -56,6 +58,15 @@ class Pool:
             elif self.n_workers > 1 and self.expected_bytes > INLINE_BYTES:
                 self._threads = start_threads(self.n_workers, self._cleanup)
                 self._executor = self._forked or start_processes(self.n_workers, self._cleanup)
+
+    def in_tasks(self, items: Sequence[Item], n_bytes_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+        """Divide consecutive items into one list for each task.
+
+        Tasks grow with the input, so that the driver's work does not. A task must therefore take its items one at a
+        time, and not hold them all in memory. Call `expect` first, since a cluster changes the number of workers.
+        """
+        share = sum(map(n_bytes_of, items)) // (TURNS_PER_WORKER * self.n_workers)
+        return batched(items, n_bytes_of, min(max(share, self.task_bytes), MAX_TASK_BYTES))
 
     @property
     def has_idle_process(self) -> bool:
