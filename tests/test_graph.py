@@ -140,14 +140,6 @@ def test_baked_in_truncation_and_padding_are_ignored(project):
     assert project.documents("a") == ["longer than four", "ab"]
 
 
-def test_an_empty_corpus_gives_empty_arrays(project):
-    (project.corpora / "nothing").mkdir()
-    project.write({"blank.txt": " \n"}).command("build")
-    for name in ("nothing", "blank"):
-        assert len(project.read(f"adaptive/{name}.h5")["tokens"]) == 0 == len(project.read(f"tokens/{name}.h5")["docs"])
-    assert "blank: verified, 0 documents" in project.command("verify").stdout
-
-
 def test_positions_past_two_to_the_31(tmp_path):
     """The file is sparse: only its last stretch is written."""
     first, facts = (1 << 32) + 5, {"separator": SEPARATOR, "bos": -1, "vocab_size": 257, "vocabulary": "v"}

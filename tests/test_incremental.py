@@ -85,7 +85,7 @@ def test_touching_or_copying_files_encodes_nothing(built):
 def test_only_changed_files_are_opened(built, monkeypatch):
     opened = []
     real = opening._open
-    monkeypatch.setattr(opening, "_open", lambda root, file: opened.append(file.path) or real(root, file))
+    monkeypatch.setattr(opening, "_open", lambda *given: opened.append(given[1].path) or real(*given))
     assert not built.build().outcomes and not opened
     built.write({"c/small/120.txt": "other"}).refresh()
     assert "small/120.txt" in opened and "large.jsonl" not in opened and len(opened) < 70

@@ -85,7 +85,7 @@ def pack(
 def _store(texts: Iterable[str], folder: Path, progress: Progress) -> Corpus:
     """The texts as a corpus, which can be read again and by other processes."""
     with (folder / "texts.segment").open("wb") as file:
-        writer, n_docs = SegmentWriter(file.fileno(), "texts.segment", Counter(), dedup=False), 0
+        writer, n_docs = SegmentWriter(file.fileno(), "texts.segment", Counter()), 0
         for batch in batched(_in_utf8(texts), lambda text: len(text) + 1, BLOCK_BYTES):
             writer.add(Batch(batch, range(n_docs, n_docs + len(batch)), ["texts"]))
             progress.expect("Reading", n_bytes := sum(map(len, batch)))(n_bytes)

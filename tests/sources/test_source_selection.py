@@ -8,11 +8,13 @@ from source_files import A, B, C, arrow, in_corpus, parquet, refusal
 from support import BYTES, jsonl, tar, zipped
 
 CLUTTER = [".DS_Store", "Thumbs.db", "__MACOSX/a.txt", ".git/HEAD", "a.txt~", "a.txt.bak", "b.txt.part", "b.crdownload"]
+CLUTTER += ["SHA256SUMS", "a.txt.md5"]
 SIDE_FILES = ["README.md", "LICENSE", "dataset_info.json", "state.json", "cache-5f2c.arrow", "metadata.csv", "_SUCCESS"]
+SIDE_FILES += ["corpus.py", "get.sh", "croissant.json", "requirements.txt"]
 
 
 def corpora(project):
-    """Each corpus's documents and split."""
+    """Each corpus's documents and role."""
     return {name: (project.documents(name), source.role) for name, source in project.build().sources.items()}
 
 
@@ -58,6 +60,48 @@ def test_documents_with_suspicious_names_are_trained_on(project, files):
 def test_official_parts_become_corpora(project, files):
     expected = {"c": ([A], "train"), "c.validation": ([B], "validation"), "c.test": ([C], "test")}
     assert corpora(project.write(in_corpus(files))) == expected
+
+
+def test_the_scripts_of_a_repository_are_its_documents(project):
+    scripts = {f"{number:02}.py": f"print({number})" for number in range(11)}
+    project.write(in_corpus(scripts | {"data.jsonl": jsonl(A * 99)})).build()
+    assert project.documents("c") == [*scripts.values(), A * 99]
+
+
+def test_a_readme_or_a_script_is_no_corpus(project):
+    project.write({"README.md": A, "LICENSE": A, "download.sh": A, "a.txt": B, "readme/a.txt": C})
+    assert corpora(project) == {"a": ([B], "train"), "readme": ([C], "train")}
+
+
+def card(*configs):
+    return f"---\r\nlicense: mit\r\nconfigs: {json.dumps(configs)}\r\n---\r\n# Card"
+
+
+SPLITS = [{"split": "train_sft", "path": "x/*"}, {"split": "test_sft", "path": ["./x/b*"]}]
+X, Y = {"config_name": "x", "data_dir": "x"}, {"config_name": "y", "data_files": ["y/*.jsonl"]}
+
+
+@pytest.mark.parametrize("folder", ["c", "c/download"])
+@pytest.mark.parametrize(
+    ("readme", "keys", "expected"),
+    [
+        (card({"config_name": "default", "data_files": "x/*"}, Y), {}, {"c": [A, B]}),
+        (card(X, Y | {"default": True}), {}, {"c": [C]}),
+        (card({"config_name": "default", "data_files": "absent/*"}, X), {}, {"c": [A, B]}),
+        (card({"config_name": "x", "data_files": SPLITS}), {}, {"c": [A], "c.test": [B]}),
+        (card(X, Y), {"include": "*"}, {"c": [A, B, C]}),
+        (card("x", "y"), {}, {"c": [A, B, C]}),
+        (card(X, Y), {}, "several versions of the data, which may repeat each other: x, y"),
+        ("---\nconfigs: [\n---\n", {}, "README.md: its `configs:` cannot be read"),
+    ],
+)
+def test_a_dataset_card_names_the_data(project, folder, readme, keys, expected):
+    files = {"README.md": readme, "x/a.jsonl": jsonl(A), "x/b.jsonl": jsonl(B), "y/c.jsonl": jsonl(C)}
+    project.configure(**keys).write({f"{folder}/{path}": content for path, content in files.items()})
+    if isinstance(expected, str):
+        assert expected in refusal(project)
+    else:
+        assert {name: documents for name, (documents, _) in corpora(project).items()} == expected
 
 
 def test_held_out_corpora_fit_neither_tokenizer_nor_rank_map(project):
@@ -111,6 +155,8 @@ def test_an_archive_beside_its_copy_stops_the_build(project, files):
         ({"include": "/*.md"}, "a"),
         ({"include": "z.zip"}, "de"),
         ({"exclude": "x"}, "ade"),
+        ({"exclude": ["*.md", "!c.md"]}, "bcd"),
+        ({"include": ["*.md", "!x", "!e.*"]}, "a"),
         ({"include": "**.md", "exclude": ["z.zip/*", "x/**/c.*"]}, "a"),
     ],
 )
@@ -129,7 +175,7 @@ def test_a_source_may_be_a_glob(project, glob, documents):
 
 
 @pytest.mark.parametrize(
-    ("source", "words"), [("gone", "does not exist"), ("data/*.txt", "No file matches"), ("data/build", "build folder")]
+    ("source", "words"), [("gone", "does not exist"), ("data/*.txt", "no documents"), ("data/build", "build folder")]
 )
 def test_a_source_that_cannot_be_used(project, source, words):
     project.write({"a.txt": A}).build()

@@ -1,5 +1,6 @@
 """Sources on a real S3 server and a real web server, both on loopback."""
 
+import base64
 import functools
 import gzip
 import http.server
@@ -11,6 +12,7 @@ import socket
 import socketserver
 import sys
 import threading
+import traceback
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -114,11 +116,15 @@ def site(project):
 
     class Site(http.server.SimpleHTTPRequestHandler):
         @staticmethod
-        def build(path):
-            project.configure(f'{BYTES}[corpus.web]\nsource = "http://127.0.0.1:{port}/{path}"\n').build()
+        def build(path, login=""):
+            project.configure(f'{BYTES}[corpus.web]\nsource = "http://{login}127.0.0.1:{port}/{path}"\n').build()
             return project.documents("web")
 
+        def log_message(self, *_):
+            pass
+
     with serving(functools.partial(Site, directory=project.corpora / ".site")) as port:
+        Site.port = port
         yield Site
 
 
@@ -158,6 +164,7 @@ def test_a_server_that_compresses_instead_of_giving_a_range(project, site, monke
         request.send_response(206 if span else 200)
         request.send_header("Content-Encoding", "gzip" if is_packed else "identity")
         request.send_header("Content-Length", len(body))
+        request.send_header("ETag", "1")
         request.end_headers()
         return io.BytesIO(body)
 
@@ -165,11 +172,73 @@ def test_a_server_that_compresses_instead_of_giving_a_range(project, site, monke
     assert site.build("a.jsonl") == texts
 
 
-def test_a_file_whose_changes_cannot_be_seen_is_refused(project, site):
+@pytest.mark.parametrize("headers", [(), ("Content-Length",)])
+def test_a_file_whose_changes_cannot_be_seen_is_refused(project, site, headers):
     project.write({".site/a.txt": "one"})
-    site.send_header = lambda *_: None
-    with pytest.raises(UserError, match="no size, ETag or date"):
+    send = site.send_header
+    site.send_header = lambda request, key, value: key in headers and send(request, key, value)
+    with pytest.raises(UserError, match="no ETag or date"):
         site.build("a.txt")
+
+
+def test_another_url_is_another_file_whatever_its_size_and_date(project, site):
+    project.write({".site/v1/a.txt": "one", ".site/v2/a.txt": "two"})
+    for version in ("v1", "v2"):
+        os.utime(project.corpora / ".site" / version / "a.txt", (1e9, 1e9))
+    assert (site.build("v1/a.txt"), site.build("v2/a.txt")) == (["one"], ["two"])
+
+
+@pytest.fixture
+def locked(project, site):
+    """The site answers only to the password `hunter2/x`, or to `token=hunter2` in the query."""
+    project.write({".site/a.txt": "one", ".site/bad.jsonl": "{", ".site/x/b.txt": "two"})
+    send_head, login = site.send_head, f"Basic {base64.b64encode(b'me:hunter2/x').decode()}"
+
+    def guarded(request):
+        if request.path.startswith("/moved"):
+            request.send_response(302)
+            request.send_header("Location", "/moved?signature=hunter2")
+            return request.end_headers()
+        is_known = request.headers.get("Authorization") == login or request.path.endswith("token=hunter2")
+        return send_head(request) if is_known else request.send_error(401)
+
+    site.send_head = guarded
+    return site
+
+
+def test_a_password_or_a_token_opens_the_door(locked):
+    assert locked.build("**/*.txt", "me:hunter2%2Fx@") == ["one", "two"]
+    assert locked.build("a.txt?v=1&token=hunter2") == ["one"]
+
+
+@pytest.mark.parametrize(
+    ("login", "path"),
+    [
+        *(("me:hunter2%2Fx@", path) for path in ("gone.txt", "bad.jsonl", "x", "*.md", "moved/*.txt")),
+        *(
+            (login, "*.txt")
+            for login in ("me:hunter2@", "hunter2@", "me:hunter2/x@", "me:a hunter2*@", "me:a@hunter2@")
+        ),
+        *(("", path) for path in ("a.txt?key=hunter2", "bad.jsonl?token=hunter2", "*.txt?token=hunter2")),
+        ("", "gone.txt?hunter2hunter2hunter2"),
+    ],
+)
+def test_no_message_holds_a_secret(locked, login, path):
+    with pytest.raises(UserError, match=r"127\.0\.0\.1") as caught:
+        locked.build(path, login)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value, limit=0))
+
+
+def test_nothing_that_a_command_prints_or_stores_holds_a_secret(project, locked):
+    host = f"http://me:hunter2%2Fx@127.0.0.1:{locked.port}"
+    project.configure(f'{BYTES}[corpus.web]\nsource = "http://127.0.0.1:{locked.port}/a.txt?token=hunter2"\n')
+    said = project.command("build", "--source", f"{host}/*.txt").said
+    said += project.command("inspect", f"{host}/a.txt").said
+    said += project.command("build", "--source", f"{host}/bad.jsonl", code=1).said
+    assert project.documents("web") == ["one"] and "bad.jsonl:1" in said and "hunter2" not in said
+    stored = [path for path in project.root.rglob("*") if path.is_file() and path.name != "tok-assets.toml"]
+    assert any(path.suffix == ".db" for path in stored)
+    assert [path for path in stored if b"hunter2" in bytes(path) + path.read_bytes()] == []
 
 
 def test_a_link_behind_a_url_does_not_vanish(project):

@@ -11,8 +11,8 @@ from tok_assets.cli.terminal import showing
 from tok_assets.errors import UserError
 from tok_assets.run import Run
 from tok_assets.settings import Settings, load_settings
-from tok_assets.sources.discovery import corpus_name
-from tok_assets.sources.listing import is_remote, split_glob
+from tok_assets.sources.discovery import name_at
+from tok_assets.sources.listing import is_remote, without_password
 from tok_assets.sources.settings import CorpusSettings
 
 
@@ -21,7 +21,8 @@ def settings_of(arguments: Namespace) -> Settings:
     for source in arguments.source:
         name, location = named_source(source)
         if name in settings.corpus and settings.corpus[name].source not in (None, location):
-            raise UserError(f"There is already a corpus `{name}`. Rename {source}, or name it with [corpus.NAME].")
+            shown = without_password(source)
+            raise UserError(f"There is already a corpus `{name}`. Rename {shown}, or name it with [corpus.NAME].")
         read = dataclasses.asdict(settings.corpus.get(name) or settings.read)
         read["source"] = location
         settings = dataclasses.replace(settings, corpus=settings.corpus | {name: CorpusSettings(**read)})
@@ -31,8 +32,7 @@ def settings_of(arguments: Namespace) -> Settings:
 def named_source(source: str) -> tuple[str, str]:
     """A corpus's name and location, from a path on the command line."""
     location = source if is_remote(source) else os.path.abspath(os.path.expanduser(source))
-    root, glob = split_glob(location.rstrip("/"))
-    return corpus_name(os.path.basename(root), is_folder=bool(glob) or os.path.isdir(root)).lstrip("."), location
+    return name_at(location), location
 
 
 @contextmanager

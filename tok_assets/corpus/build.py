@@ -23,9 +23,9 @@ from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Progress
 from tok_assets.sources import names, roles, tasks
-from tok_assets.sources.discovery import Source, unpacked_copy_error
+from tok_assets.sources.discovery import Source, no_documents, unpacked_copy_error
 from tok_assets.sources.documents import BORDER
-from tok_assets.sources.listing import File, is_remote
+from tok_assets.sources.listing import File, SourceChanged, is_remote
 from tok_assets.sources.problems import BadInput, Problem
 from tok_assets.sources.reading import read_files
 from tok_assets.sources.settings import ReadSettings
@@ -33,14 +33,20 @@ from tok_assets.sources.state import Reading, Slice
 
 Groups = dict[str, list[Segment]]  # The segments of each group of files, by its key in `Source.groups`.
 
+_OTHER_COPY = (
+    "Some files in {} are missing on a worker, or have another size or time there, so this machine reads them. "
+    "For the workers to read them, copy them with their times (`rsync -a`)."
+)
+
 
 class Task(NamedTuple):
     segment: Path
-    root: str
+    address: str
     files: list[File]
     share: Slice | None
     settings: ReadSettings
     is_dataset: bool
+    may_be_copy: bool
 
 
 class Request(NamedTuple):
@@ -64,24 +70,31 @@ def read_corpora(requests: list[Request], pool: Pool, progress: Progress) -> lis
     Several corpora are read by a single task, so they should be small.
     """
     stored = {request.source.name: _stored_groups(request) for request in requests}
-    work = [due for request in requests for due in _due(request, stored[request.source.name])]
+    work = [due for request in requests for due in _due(request, stored[request.source.name], pool)]
     read = _read(work, pool, progress, as_one_task=len(requests) > 1) if work else {}
 
     def corpus_of(source: Source, folder: Path, earlier: Corpus | None) -> Corpus:
-        if earlier and earlier.manifest.signature == source.signature and source.name not in read:
+        is_same = earlier and (earlier.manifest.signature, earlier.manifest.location) == (
+            source.signature,
+            source.location,
+        )
+        if earlier and is_same and source.name not in read:
             return earlier
         groups = stored[source.name] | read.get(source.name, {})
-        return assemble(source, folder, {key: groups[key] for key in source.groups})
+        corpus = assemble(source, folder, {key: groups[key] for key in source.groups})
+        _refuse_faults(source, corpus)
+        return corpus
 
     return [corpus_of(*request) for request in requests]
 
 
-def read_tasks(some: list[Task]) -> list[Segment]:
+def read_tasks(some: list[Task]) -> list[Segment | None]:
     """Runs on a worker. What stops the build is returned, since only the driver knows a slice's line numbers."""
     return [_read_task(task) for task in some]
 
 
-def _read_task(task: Task) -> Segment:
+def _read_task(task: Task) -> Segment | None:
+    """The result is None if this worker's copy of a file is not certainly the one that was listed."""
     if finished := segments.read_summary(task.segment):
         return finished.segment
     temporary = task.segment.with_suffix(f".{random_name()}.partial")
@@ -89,14 +102,23 @@ def _read_task(task: Task) -> Segment:
         with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, ExitStack() as stack:
             if task.share is None and task.files[0].size > segments.WRITE_BEHIND_BYTES:
                 stack.enter_context(syncing(temporary, is_cache=True))
-            reading = Reading(task.settings, _reporter(task.segment.with_suffix(".report"), stack), task.is_dataset)
-            writer = SegmentWriter(fd, task.segment.name, reading.tally, dedup=task.settings.dedup)
-            for batch in read_files(task.root, task.files, reading, task.share):
+            reading = Reading(
+                task.settings,
+                _reporter(task.segment.with_suffix(".report"), stack),
+                task.is_dataset,
+                may_be_copy=task.may_be_copy,
+            )
+            writer = SegmentWriter(fd, task.segment.name, reading.tally)
+            for batch in read_files(task.address, task.files, reading, task.share):
                 writer.add(batch)
             segment = writer.finish(task.files, reading.n_lines, reading.first_members)
         temporary.replace(task.segment)
     except BadInput as error:
         return Segment(task.segment.name, [], 0, {}, {}, {}, failure=error.problem)
+    except SourceChanged:
+        if not task.may_be_copy or is_remote(task.address):
+            raise
+        return None
     finally:
         temporary.unlink(missing_ok=True)
     return segment
@@ -143,6 +165,21 @@ def stop_at(problem: Problem, source: Source) -> UserError:
     return UserError(f'{source.root}/{problem} To go on without it, set on_error = "skip".')
 
 
+def _refuse_faults(source: Source, corpus: Corpus) -> None:
+    """Stop at what an earlier run skipped, if the settings no longer allow that, and at a corpus without documents."""
+    faults = (problem for problem in report_of(source, corpus) if problem.fix)
+    fault = next(faults, Problem("", 0, "some records were skipped")) if corpus.tally["skipped"] else None
+    if fault and source.settings.on_error == "fail":
+        raise stop_at(fault, source)
+    if not corpus.n_docs:
+        why = (
+            f"what is not empty was skipped, first {source.root}/{fault}"
+            if fault
+            else f"{source.location} holds no text"
+        )
+        raise UserError(no_documents(source.name, why))
+
+
 def _stored_groups(request: Request) -> Groups:
     """The earlier groups whose segments are all there."""
     source, folder, earlier = request
@@ -161,15 +198,15 @@ def _stored_groups(request: Request) -> Groups:
     return {key: group for key, group in known.items() if all(segment.name in present for segment in group)}
 
 
-def _due(request: Request, stored: Groups) -> Iterator[_Due]:
+def _due(request: Request, stored: Groups, pool: Pool) -> Iterator[_Due]:
     source = request.source
     for key, files in source.groups.items():
         if key in stored:
             continue
-        shares = tasks.slices(source.root, files[0], source.settings) if len(files) == 1 else []
+        shares = tasks.slices(source.address, files[0], source.settings) if len(files) == 1 else []
         for share in shares or (None,):
             path = request.folder / f"{fingerprint(key, share)}.segment"
-            task = Task(path, source.root, files, share, source.settings, source.is_dataset)
+            task = Task(path, source.address, files, share, source.settings, source.is_dataset, bool(pool._scheduler))
             yield _Due(task, sum(file.size for file in files) // max(len(shares), 1), source, key)
 
 
@@ -182,8 +219,14 @@ def _read(work: list[_Due], pool: Pool, progress: Progress, *, as_one_task: bool
     batches = [[due.task for due in work]] if as_one_task else [[due.task] for due in work]
     results = pool.map_lightly(read_tasks, pool.loading(batches, _load_sources))
     read: dict[str, Groups] = {}
+    has_told = False
     for segment, due in zip(itertools.chain.from_iterable(results), work, strict=True):
         group = read.setdefault(due.source.name, {}).setdefault(due.key, [])
+        if segment is None and not has_told:
+            progress.notice(_OTHER_COPY.format(due.source.root))
+            has_told = True
+        segment = segment or _read_task(due.task._replace(may_be_copy=False))
+        assert segment is not None
         if segment.failure:
             raise stop_at(_moved(segment.failure, sum(before.n_lines for before in group)), due.source)
         group.append(segment)
@@ -196,12 +239,12 @@ def _read(work: list[_Due], pool: Pool, progress: Progress, *, as_one_task: bool
 def _load_sources(some: list[Task]) -> None:
     for task in some:
         file, share = task.files[0], task.share
-        if len(task.files) > 1 or is_remote(task.root):
+        if len(task.files) > 1 or is_remote(task.address):
             continue
         if share and share.kind in ("text", "jsonl", "tar"):  # The others' slices do not count bytes.
-            load(f"{task.root}/{file.path}", share.start, share.stop - share.start)
+            load(f"{task.address}/{file.path}", share.start, share.stop - share.start)
         elif names.unwrap(file.path)[1]:
-            load(f"{task.root}/{file.path}", 0, file.size)
+            load(f"{task.address}/{file.path}", 0, file.size)
 
 
 def _reporter(path: Path, stack: ExitStack) -> Callable[[Problem], None]:
@@ -259,8 +302,8 @@ def _refuse_unclear_archives(source: Source, groups: Groups, tally: Counter[str]
     """What only an archive's members show: held-out data inside it, or its unpacked copy beside it."""
     if not tally["members"]:
         return
-    if source.settings.held_out and source.role == "train":
-        roles.refuse_splits_in_archives(tally, source.root)
+    if source.role == "train" and not source.is_role_told:
+        roles.refuse_roles_in_archives(tally, source.root)
     paths = {file.path for file in source.files}
     for segment, _ in _numbered(groups.values()):
         for archive, member in segment.first_members.items():

@@ -1,4 +1,4 @@
-"""Exact repeats within a corpus, found by 96 bits of hash."""
+"""Exact repeats within a corpus, found by each document's two hashes."""
 
 from pathlib import Path
 

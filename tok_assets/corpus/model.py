@@ -14,7 +14,7 @@ from tok_assets.corpus import segments
 from tok_assets.corpus.segments import Index, Segment, Span
 from tok_assets.sources.documents import BORDER, Document, Texts
 from tok_assets.sources.listing import File
-from tok_assets.sources.roles import Role
+from tok_assets.sources.settings import Role
 
 
 class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):

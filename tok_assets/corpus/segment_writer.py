@@ -24,11 +24,6 @@ _BLANK = re.compile(rb"(?:[\t-\r\x1c- ]++|%b)*+" % b"|".join(space for space in 
 _STARTS_SPACE, _ENDS_SPACE = (np.isin(np.arange(256), [space[at] for space in _SPACES]) for at in (0, -1))
 
 
-class _LongHashes:
-    def __init__(self) -> None:
-        self.hash, self.second_hash, self.is_blank = xxhash.xxh3_64(), xxhash.xxh32(), True
-
-
 class SegmentWriter:
     """Spans end at documents chosen by their hashes, so the same text gets the same borders wherever it stands.
 
@@ -36,8 +31,8 @@ class SegmentWriter:
     through `_write_piece` in place of the last two.
     """
 
-    def __init__(self, fd: int, name: str, tally: Counter[str], *, dedup: bool) -> None:
-        self._fd, self._name, self._tally, self._dedup = fd, name, tally, dedup
+    def __init__(self, fd: int, name: str, tally: Counter[str]) -> None:
+        self._fd, self._name, self._tally = fd, name, tally
         self._spans: list[Span] = []
         self._size_classes: Counter[int] = Counter()
         self._names: list[str] = []
@@ -45,7 +40,8 @@ class SegmentWriter:
         self._lines: list[int] = []
         self._files: list[int] = []  # For each waiting text, the place of its file in `_names`.
         self._n_waiting_bytes = 0
-        self._long: _LongHashes | None = None
+        self._long: xxhash.xxh3_64 | None = None  # The hash of the long document that is being written.
+        self._is_blank = True
         self._index: list[Index]
         self._start_span(0)
 
@@ -92,19 +88,17 @@ class SegmentWriter:
         """Write the next piece of a long document, which is a span of its own."""
         if self._long is None:
             self._end_span(ends_part=False)
-            self._long = _LongHashes()
+            self._long, self._is_blank = xxhash.xxh3_64(), True
             self._write(BORDER)
-        long = self._long
         self._write(text)
-        long.hash.update(text)
-        long.second_hash.update(text if self._dedup else b"")
-        long.is_blank = long.is_blank and bool(_BLANK.fullmatch(text))
-        if not goes_on and long.is_blank:
+        self._long.update(text)
+        self._is_blank = self._is_blank and bool(_BLANK.fullmatch(text))
+        if not goes_on and self._is_blank:
             self._tally["empty"] += 1
             self._drop_long()
         elif not goes_on:
-            size, second_hash = self._text_bytes - len(BORDER), long.second_hash.intdigest() * self._dedup
-            self._index = [np.array([(long.hash.intdigest(), line, size, file, second_hash)], INDEX)]
+            size = self._text_bytes - len(BORDER)
+            self._index = [np.array([(self._long.intdigest(), line, size, file, size)], INDEX)]
             self._end_span(ends_part=True)
             self._long = None
 
@@ -129,8 +123,7 @@ class SegmentWriter:
             texts, index = [text for at, text in enumerate(texts) if at not in blank], np.delete(index, [*blank])
             joined = Texts.of(texts, index["size"])
         index["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
-        if self._dedup:  # Among a billion documents, 64 bits alone would drop an innocent one in every 30 builds.
-            index["second_hash"] = np.fromiter(map(xxhash.xxh32_intdigest, texts), np.uint32, len(texts))
+        index["second_hash"] = _second_hashes(joined)
         self._cut(memoryview(joined.data), index, joined.sizes + len(BORDER))
 
     def _cut(self, data: memoryview, index: Index, sizes: Int64s) -> None:
@@ -190,6 +183,19 @@ class SegmentWriter:
         self._size_classes.update({size_class: count for size_class, count in enumerate(n_by_class) if count})
         self._names[:last] = [""] * last  # Free the names, of which an archive can have millions.
         self._start_span(self._offset + self._text_bytes + len(stored))
+
+
+def _second_hashes(joined: Texts) -> npt.NDArray[np.uint32]:
+    """Each text's size mixed with three of its bytes, which costs no call for each text and no second pass.
+
+    Among a billion documents, `dedup` would drop an innocent one in every 30 builds if it went by 64 bits alone.
+    """
+    data, sizes = np.frombuffer(joined.data, np.uint8), joined.sizes
+    starts = np.cumsum(sizes + len(BORDER)) - sizes
+    hashes = sizes.astype(np.uint32)
+    for shift in (1, 2, 3):
+        hashes = hashes * np.uint32(0x01000193) ^ data.take(starts + (sizes >> shift))
+    return hashes
 
 
 def _blank_among(texts: list[bytes], joined: Texts) -> set[int]:

@@ -126,6 +126,7 @@ def check_text(folder: Path, span: Span) -> None:
 
 
 def discard(folder: Path, span: Span) -> Damaged:
+    """Remove a damaged segment, so that the next run reads its files again, and return the error to raise."""
     (folder / span.segment).unlink(missing_ok=True)
     for path in folder.glob("*.segment"):  # A power cut empties many at once, and each would cost a run of its own.
         if not read_summary(path):

@@ -2,18 +2,32 @@
 
 import dataclasses
 import functools
+import os
+import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tok_assets.errors import UserError, suggestion
-from tok_assets.runtime.fingerprints import all_keys, fingerprint
+from tok_assets.runtime.fingerprints import fingerprint, non_default
 from tok_assets.runtime.pool import Pool
-from tok_assets.sources import names, roles, tasks
-from tok_assets.sources.listing import File, Listing, columns_of, list_source, without_password
+from tok_assets.sources import cards, names, roles, tasks
+from tok_assets.sources.listing import (
+    File,
+    Listing,
+    columns_of,
+    is_remote,
+    joined,
+    list_source,
+    split_glob,
+    split_query,
+    without_password,
+)
 from tok_assets.sources.problems import Problem
-from tok_assets.sources.settings import NOT_READING, CorpusSettings, ReadSettings, SourceSettings, read_settings_of
+from tok_assets.sources.settings import NOT_READING, ReadSettings, Role, SourceSettings, read_settings_of
 
-READ_VERSION = 2  # Raise it when the same files and settings would give other documents or segments.
+READ_VERSION = 3  # Raise it when the same files and settings would give other documents or segments.
 
 
 @dataclass(frozen=True)
@@ -22,14 +36,20 @@ class Source:
 
     name: str
     settings: ReadSettings
-    root: str = ""
+    address: str = field(default="", repr=False)  # Files are opened from here. It may hold a password; show `root`.
     files: list[File] = field(default_factory=list)
     left_out: list[Problem] = field(default_factory=list)
     is_dataset: bool = False
-    role: roles.Role = "train"
-    family: str = ""
+    role: Role = "train"
+    is_role_told: bool = False  # The settings give the role, so no name inside an archive can speak against it.
+    family: str = ""  # A held-out corpus shares this with the training corpus that it belongs to.
     location: str = ""  # The path, glob or URL that it was listed from, without any password.
-    error: str | None = None  # Kept here, so that one bad source does not hide the others.
+    error: str | None = None  # It is kept here and not raised, so that one bad source does not hide the others.
+
+    @property
+    def root(self) -> str:
+        """The folder or URL that the files' paths start from, for messages."""
+        return without_password(split_query(self.address)[0])
 
     @functools.cached_property
     def n_bytes(self) -> int:
@@ -37,64 +57,85 @@ class Source:
 
     @functools.cached_property
     def rules(self) -> str:
-        """A fingerprint of how the files are read."""
-        return fingerprint(READ_VERSION, all_keys(self.settings, but=NOT_READING), self.is_dataset)
+        """A fingerprint of the corpus's settings."""
+        return fingerprint(READ_VERSION, _in_order(non_default(self.settings)))
 
     @functools.cached_property
     def groups(self) -> dict[str, list[File]]:
-        """The files as tasks take them, by a fingerprint that stands for as long as a group need not be read again."""
-        return {fingerprint(self.rules, columns_of(files)): files for files in tasks.groups(self.files)}
+        """The files in groups, each under a fingerprint that changes when the group must be read again."""
+        # A date and a size tell two files apart at one URL, but not at two.
+        place = split_glob(self.location)[0] if is_remote(self.location) else ""
+        rules = fingerprint(READ_VERSION, _in_order(non_default(self.settings, but=NOT_READING)), place)
+        groups = {}
+        for files in tasks.groups(self.files):
+            skips_side_members = self.is_dataset and names.has_packed(file.path for file in files)
+            groups[fingerprint(rules, skips_side_members, columns_of(files))] = files
+        return groups
 
     @functools.cached_property
     def signature(self) -> str:
-        """Stands for as long as there is nothing new to read."""
+        """A fingerprint that changes whenever the stored corpus would."""
         left_out = ascii(self.left_out)
-        return fingerprint(self.rules, [*self.groups], left_out, self.role, self.family, ascii(self.error))
+        return fingerprint(
+            self.rules, [*self.groups], left_out, self.role, self.is_role_told, self.family, ascii(self.error)
+        )
+
+
+class _Listed(NamedTuple):
+    """A source before its files are divided by role."""
+
+    whole: Source
+    sides: list[File]  # Side files among text. They are documents unless the source has held-out files.
+    stated: dict[str, Role]  # The roles that a dataset card gives to paths.
 
 
 def discover(settings: SourceSettings, pool: Pool | None = None) -> dict[str, Source]:
-    """Every corpus by name, in sorted order. No file is opened."""
-    located = _locate(settings)
-    sources: dict[str, Source] = {}
-    for name, location in located.items():
-        for source in list_corpus(name, location, settings, pool):
-            if source.name != name and source.name in located:
-                raise UserError(
-                    f"`{source.name}` is a corpus, and also a held-out part of `{name}`. Rename one of them."
-                )
-            if source.role == "train" and source.settings.held_out and not source.family:
-                split, family = roles.role_by_name(name, located)
-                source = dataclasses.replace(source, role=split, family=family)
-            sources[source.name] = dataclasses.replace(source, location=without_password(location))
-    for name in settings.corpus.keys() - sources.keys():
-        error = (
-            f"[corpus.{name}] has no `source`, and {settings.corpora_folder} has no `{name}`. "
-            f"Add the one or the other, or remove the table. {suggestion(name, sources)}"
-        )
-        sources[_checked(name)] = Source(name, settings.read, error=error)
-    return dict(sorted(sources.items()))
+    """Every corpus by name, in sorted order. No file is opened but a dataset's card."""
+    listed = {name: _listed(name, location, settings, pool) for name, location in _locate(settings).items()}
+    return dict(sorted(_with_roles(listed, settings, settings.corpus).items()))
+
+
+def list_corpus(name: str, location: str, settings: SourceSettings, pool: Pool | None = None) -> list[Source]:
+    """The corpora that `location` would give if it were the only source."""
+    return list(_with_roles({name: _listed(name, location, settings, pool)}, settings, ()).values())
 
 
 def corpus_name(file_name: str, *, is_folder: bool) -> str:
-    """`wiki.jsonl.zst` is the corpus `wiki`; `wiki.train` and `v1.2` keep their endings."""
-    if is_folder:
-        return file_name
-    name = names.unpacked_name(file_name)
-    ending = names.extension(name)
-    return name[: -len(ending) - 1] if ending[:1].isalpha() and not roles.is_split_word(ending) else name
+    return file_name if is_folder else roles.without_extensions(file_name)
+
+
+def name_at(location: str) -> str:
+    """The name of a corpus that has only a location. It never holds a URL's password or query string."""
+    root, glob = split_glob(without_password(split_query(location)[0]).replace("***@", "@").rstrip("/"))
+    last = os.path.basename(root)
+    last = last.rpartition("@")[2] if is_remote(root) and root.count("/") == 2 else last
+    return corpus_name(last, is_folder=bool(glob) or os.path.isdir(root)).lstrip(".")
+
+
+def no_documents(name: str, why: str) -> str:
+    return (
+        f"The corpus `{name}` has no documents: {why.rstrip('.')}. Check the path and that its disk is mounted, "
+        f"or remove the source and run `tok-assets clean {shlex.quote(name)}`."
+    )
 
 
 def corpora_folder_entries(settings: SourceSettings) -> tuple[list[Path], list[Problem]]:
     """What stands directly in [paths] corpora: the corpora, and the rest, each with its reason."""
     folder, build_folder = settings.corpora_folder, settings.build_folder.resolve()
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    reasons = {entry: names.clutter_reason(entry.name) for entry in entries if entry.resolve() != build_folder}
-    kept = [entry for entry, reason in reasons.items() if not reason]
-    # A dataset downloaded straight into the folder brings its side files along.
-    if len({split for entry in kept for split in roles.splits_named_in(entry.name)}) > 1:
-        reasons |= {entry: "side file" for entry in kept if entry.is_file() and names.is_side_file(entry.name)}
+    reasons = {entry: _why_no_corpus(entry) for entry in entries if entry.resolve() != build_folder}
     passed_over = [Problem(entry.name, 0, reason) for entry, reason in reasons.items() if reason]
-    return [entry for entry in kept if not reasons[entry]], passed_over
+    return [entry for entry, reason in reasons.items() if not reason], passed_over
+
+
+def _why_no_corpus(entry: Path) -> str | None:
+    is_side = (names.is_side_file(entry.name) or names.is_script(entry.name)) and entry.is_file()
+    return names.clutter_reason(entry.name) or ("side file" if is_side else None)
+
+
+def _in_order(settings: dict[str, object]) -> dict[str, object]:
+    """A fingerprint sorts a table's keys, but the order of `encoding`'s globs matters."""
+    return {key: list(value.items()) if isinstance(value, dict) else value for key, value in settings.items()}
 
 
 def _locate(settings: SourceSettings) -> dict[str, str]:
@@ -112,7 +153,8 @@ def _locate(settings: SourceSettings) -> dict[str, str]:
             continue
         location = corpus.source
         if name in located and not Path(location).is_relative_to(located[name]):
-            raise UserError(f"The corpus `{name}` is both {located[name]} and {location}. Rename one of them.")
+            other = without_password(location)
+            raise UserError(f"The corpus `{name}` is both {located[name]} and {other}. Rename one of them.")
         located[_checked(name)] = location
     return located
 
@@ -126,28 +168,97 @@ def _checked(name: str) -> str:
     return name
 
 
-def list_corpus(name: str, location: str, settings: SourceSettings, pool: Pool | None = None) -> list[Source]:
-    """The corpus at `location`, followed by its held-out parts."""
-    read = read_settings_of(settings.corpus.get(name) or settings.read)
+def _listed(name: str, location: str, settings: SourceSettings, pool: Pool | None) -> _Listed:
+    read, shown = read_settings_of(settings.corpus.get(name) or settings.read), without_password(location)
     try:
         listing = list_source(location, read, settings.build_folder, pool)
+        if not listing.files:
+            passed = f" but what is passed over, such as {listing.left_out[0]}" if listing.left_out else ""
+            raise UserError(no_documents(name, f"no file is at {shown}{passed}"))
+        sides, stated = _pass_over_side_files(listing, read)
         _refuse_unpacked_copies(listing)
-        data = [file for file in listing.files if not names.is_side_file(file.path)]
-        parts = roles.divide(data, location) if read.held_out else None
     except UserError as error:
-        return [Source(name, read, error=str(error))]
-    whole = Source(name, read, listing.root, listing.files, listing.left_out)
-    if len(data) < len(listing.files) and (parts or _is_mostly_records(data, read)):
-        sides = [Problem(file.path, 0, "side file") for file in listing.files if names.is_side_file(file.path)]
-        whole = dataclasses.replace(whole, files=data, left_out=listing.left_out + sides)
-    if not parts:
+        return _Listed(Source(name, read, location=shown, error=str(error)), [], {})
+    return _Listed(Source(name, read, listing.address, listing.files, listing.left_out, location=shown), sides, stated)
+
+
+def _pass_over_side_files(listing: Listing, read: ReadSettings) -> tuple[list[File], dict[str, Role]]:
+    """Leave only the data in a listing of records. Returns the side files that remain, and the cards' roles."""
+    sides = [file for file in listing.files if names.is_side_file(file.path)]
+    if not names.may_hold_records((file.path for file in listing.files), read):
+        return sides, {}
+    scripts = [file for file in listing.files if names.is_script(file.path)]
+    beside = {file.path for file in (sides + scripts if len(scripts) <= names.MOST_SCRIPTS else sides)}
+    if not beside or not _is_mostly_records([file for file in listing.files if file.path not in beside], read):
+        return sides, {}
+    listing.pass_over(beside, "side file")
+    stated: dict[str, Role] = {}
+    for file in () if read.include else sides:
+        if file.path.rpartition("/")[2] == "README.md":
+            stated |= cards.follow_card(listing, file)
+    return [], stated
+
+
+def _with_roles(listed: dict[str, _Listed], settings: SourceSettings, tables: Iterable[str]) -> dict[str, Source]:
+    """The corpora that the sources give, and one with an error for each of the `tables` that has no source."""
+    for by_ending in (True, False):
+        sources: dict[str, Source] = {}
+        for name in listed:
+            for source in _divided(name, listed, settings, by_ending=by_ending):
+                if source.name != name and source.name in listed:
+                    raise UserError(
+                        f"`{source.name}` is a corpus, and so are the held-out files of `{name}`. Rename one."
+                    )
+                sources[source.name] = source
+        for name in sorted({*tables} - sources.keys() - listed.keys()):
+            error = (
+                f"[corpus.{name}] has no `source`, and {settings.corpora_folder} has no `{name}`. "
+                f"Add the one or the other, or remove the table. {suggestion(name, sources)}"
+            )
+            role = settings.corpus[name].role or roles.role_of_corpus(name, listed, by_ending=by_ending)
+            sources[_checked(name)] = Source(name, settings.read, role=role, error=error)
+        if any(source.role == "train" for source in sources.values()):
+            break
+    training: dict[str, str] = {}
+    for name, source in sorted(sources.items(), key=lambda item: item[1].role != "train"):
+        if not source.family and (source.settings.held_out or source.role != "train"):
+            sources[name] = dataclasses.replace(source, family=roles.family_of(name, source.role, listed, training))
+        if source.role == "train":
+            training[name] = sources[name].family
+    return sources
+
+
+def _divided(name: str, listed: dict[str, _Listed], settings: SourceSettings, *, by_ending: bool) -> list[Source]:
+    """The corpus of this name, and `name.validation` and `name.test` if some of its files are held out."""
+    whole, sides, stated = listed[name]
+    if name in settings.corpus and (told := settings.corpus[name].role):
+        return [dataclasses.replace(whole, role=told, is_role_told=True)]
+    if not whole.settings.held_out:
+        return [dataclasses.replace(whole, is_role_told=True)]
+    whole = dataclasses.replace(whole, role=roles.role_of_corpus(name, listed, by_ending=by_ending))
+    side_paths = {file.path for file in sides}
+    data = [file for file in whole.files if file.path not in side_paths] if sides else whole.files
+    try:
+        by_ending = by_ending and whole.role == "train"  # A held-out corpus needs no dividing to stay out.
+        divided = roles.divide(data, stated, whole.settings, whole.location, by_ending=by_ending)
+    except UserError as error:
+        return [dataclasses.replace(whole, files=[], left_out=[], error=str(error))]
+    if divided.keys() <= {"train"}:
         return [whole]
-    train = dataclasses.replace(whole, files=parts.pop("train"), is_dataset=True, family=name)
-    others = []
-    for split, files in parts.items():
-        own: CorpusSettings | ReadSettings = settings.corpus.get(f"{name}.{split}") or read
-        others.append(Source(f"{name}.{split}", read_settings_of(own), listing.root, files, [], True, split, name))
-    return [train, *others]
+    left_out = whole.left_out + [Problem(file.path, 0, "side file") for file in sides]
+    corpora = []
+    for role in sorted(divided, key=("train", "validation", "test").index):
+        source = dataclasses.replace(whole, files=divided[role], left_out=left_out, is_dataset=True, family=name)
+        if role != "train":
+            table = settings.corpus.get(f"{name}.{role}")
+            read = read_settings_of(table) if table else whole.settings
+            told = table.role if table else None
+            source = dataclasses.replace(
+                source, name=f"{name}.{role}", settings=read, role=told or role, is_role_told=bool(told)
+            )
+        corpora.append(source)
+        left_out = []  # The first corpus reports it for all.
+    return corpora
 
 
 def _is_mostly_records(files: list[File], settings: ReadSettings) -> bool:
@@ -162,16 +273,16 @@ def _refuse_unpacked_copies(listing: Listing) -> None:
         path = file.path
         while path:
             if path in unpacked:
-                raise unpacked_copy_error(listing.root, unpacked[path], path)
+                raise unpacked_copy_error(listing.address, unpacked[path], path)
             path = path.rpartition("/")[0]
         inner, codec = names.unwrap(file.path)
         twin = unpacked.get(names.unpacked_name(file.path), file.path)
         if twin != file.path and names.unwrap(twin)[0] == inner:  # a.tar beside a.tar.gz, or a.txt.gz beside a.txt.xz.
-            raise unpacked_copy_error(listing.root, *((file.path, twin) if codec else (twin, file.path)))
+            raise unpacked_copy_error(listing.address, *((file.path, twin) if codec else (twin, file.path)))
 
 
-def unpacked_copy_error(root: str, archive: str, copy: str) -> UserError:
+def unpacked_copy_error(address: str, archive: str, copy: str) -> UserError:
     return UserError(
-        f"{root}/{archive} stands beside its unpacked copy {copy}, so each document would be read twice. "
-        "Remove one of them, or `exclude` it."
+        f"{without_password(joined(address, archive))} stands beside its unpacked copy {copy}, "
+        "so each document would be read twice. Remove one of them, or `exclude` it."
     )

@@ -1,11 +1,11 @@
-"""The files of a source, from the listing alone."""
+"""List the files of a source, without opening any."""
 
 import functools
 import itertools
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -19,10 +19,10 @@ from tok_assets.sources import names
 from tok_assets.sources.problems import Problem
 from tok_assets.sources.settings import ReadSettings
 
-STAT_BATCH = 2048  # Files for one task.
-# A password may hold a slash or an @, but a port is no password. On the web, a user's name alone is often a token.
-_PASSWORD = re.compile(r"(://[^/\s:]*:)(?!\d+/)\S*@|(https?://)[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^\s?]*)\?[\w.%-]+=[^\s'\"]*")
+STAT_BATCH = 2048  # One task looks at this many files.
+# A password may hold any character, but a port is no password. On the web, a user's name alone is often a token.
+_PASSWORD = re.compile(r"://(?:([^/\s:\[]*:)(?!\d+(?:[/\s]|$))(?:\S*|.*?)|(?:(?<=http://)|(?<=https://))[^/\s]*)@")
+_QUERY = re.compile(r"(https?://[^\s?]*)(\?(?:[\w.%-]+=|[\w-]{16})\S*)")  # Any other `?` is a wildcard.
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
@@ -33,9 +33,18 @@ class File(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass
 class Listing:
-    root: str  # A folder or URL.
+    address: str  # The folder or URL that the paths start from. It may hold a password.
     files: list[File] = field(default_factory=list)
     left_out: list[Problem] = field(default_factory=list)
+
+    def shown(self, path: str) -> str:
+        """Where a file is, for a message."""
+        return without_password(joined(self.address, path))
+
+    def pass_over(self, paths: Collection[str], reason: str) -> None:
+        if paths:
+            self.files = [file for file in self.files if file.path not in paths]
+            self.left_out += [Problem(path, 0, reason) for path in sorted(paths)]
 
     def apply_filters(self, settings: ReadSettings) -> None:
         files, self.files = self.files, []
@@ -55,7 +64,7 @@ class Columns(NamedTuple):
 
 
 class _Found(NamedTuple):
-    """In columns, which pass between processes faster than files do."""
+    """Listed files in columns, which pass between processes faster than `File` objects do."""
 
     paths: list[str]
     sizes: list[int]
@@ -65,14 +74,14 @@ class _Found(NamedTuple):
 
 class SourceChanged(UserError):
     def __init__(self, location: str) -> None:
-        super().__init__(location)
+        super().__init__(without_password(location))
 
     def __str__(self) -> str:
         return f"{super().__str__()} changed while it was being read. Wait until it is fully written, then run again."
 
 
 def encoded_paths(files: Sequence[File]) -> list[bytes]:
-    """Names need not be valid UTF-8."""
+    """The paths as bytes, since a file's name need not be valid UTF-8."""
     return os.fsencode("\0".join([file.path for file in files])).split(b"\0") if files else []
 
 
@@ -86,12 +95,23 @@ def is_remote(location: str) -> bool:
 
 def without_password(text: str) -> str:
     """`text` with `***` for the password and the query string of each URL in it. Either can be a secret."""
-    return _QUERY.sub(r"\1?***", _PASSWORD.sub(r"\1\2***@", text))
+    return _QUERY.sub(r"\1?***", _PASSWORD.sub(r"://\1***@", text))
+
+
+def split_query(location: str) -> tuple[str, str]:
+    """A location without its query string, and that string with its `?`."""
+    query = _QUERY.match(location.replace(" ", "+"))
+    return (location[: query.start(2)], location[query.start(2) :]) if query else (location, "")
+
+
+def joined(address: str, path: str) -> str:
+    folder, query = split_query(address)
+    return f"{folder}/{path}{query}"
 
 
 def split_glob(location: str) -> tuple[str, str]:
     """The folder before the first wildcard, and the pattern after it."""
-    wildcard = re.search(r"[*?\[]", location)
+    wildcard = re.search(r"[*?\[]", split_query(location)[0])
     if wildcard is None or os.path.lexists(location):
         return location, ""
     folder = location[: wildcard.start()].rpartition("/")[0]
@@ -124,7 +144,7 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
     levels = [] if "**" in glob else glob.split("/")
 
     def walk(path: str, above: tuple[str, ...]) -> Iterator[str]:
-        """The paths of all but the folders that it enters."""
+        """Yield each path under a folder, except those of the folders that the walk enters."""
         real = os.path.realpath(os.path.join(root, path))
         if real in above or Path(real).is_relative_to(build_folder):
             listing.left_out.append(
@@ -144,25 +164,25 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
                     else:
                         yield inner
         except OSError as error:
-            listing.left_out += _unlisted(listing.root, path, error, settings)
+            listing.left_out += _unlisted(listing.address, path, error, settings)
         for inner in inner_folders:
             yield from walk(inner, (*above, real))
 
-    paths = walk("", ()) if listing.root == root else iter([os.path.basename(root)])
+    paths = walk("", ()) if listing.address == root else iter([os.path.basename(root)])
     batches = iter(lambda: list(itertools.islice(paths, STAT_BATCH)), [])
-    look_at = functools.partial(_look_at, listing.root, settings, is_named=listing.root != root)
+    look_at = functools.partial(_look_at, listing.address, settings, is_named=listing.address != root)
     for found in (
-        pool.map_lightly(look_at, batches, lambda batch: len(batch) < STAT_BATCH) if pool else map(look_at, batches)
+        pool.map_lightly(look_at, batches, lambda batch: len(batch) < STAT_BATCH)
+        if pool and not bool(pool._scheduler)  # Another machine would give the stamps of its own copy.
+        else map(look_at, batches)
     ):
         listing.files += map(File, *found[:3])
         listing.left_out += found.left_out
-    if glob and not listing.files and not listing.left_out:
-        raise UserError(f"No file matches {location}. Check the pattern, or mount its disk.")
     return listing
 
 
 def _look_at(root: str, settings: ReadSettings, paths: list[str], *, is_named: bool) -> _Found:
-    """May run on a worker. A file that the settings name is read, whatever its name."""
+    """Find each path's size and stamp. A file that `source` names by itself is read even if it looks like clutter."""
     found, folder = _Found([], [], [], []), os.path.join(root, "")
     for path in paths:
         if not is_named and (reason := names.clutter_reason(path.rpartition("/")[2])):
@@ -183,7 +203,7 @@ def _look_at(root: str, settings: ReadSettings, paths: list[str], *, is_named: b
 
 
 def _unlisted(root: str, path: str, error: OSError, settings: ReadSettings) -> list[Problem]:
-    """Nothing if it was removed just now."""
+    """Why a path could not be listed. There is no problem if it was removed just now."""
     full = os.path.join(root, path)
     if isinstance(error, FileNotFoundError) and not os.path.lexists(full):
         return []
@@ -201,4 +221,6 @@ def _may_match(path: str, glob: str, levels: list[str], *, is_folder: bool) -> b
 
 
 def local_stamp(status: os.stat_result) -> int:
-    return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino))  # Of numbers, the same in any process.
+    """The high 32 bits are the second of the last change, which a faithful copy on another machine shares."""
+    exact = hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino))  # Numbers hash alike in every process.
+    return (status.st_mtime_ns // 10**9 & 0xFFFFFFFF) << 32 | exact & 0xFFFFFFFF

@@ -12,15 +12,24 @@ RECORD_FORMATS = {ending: name for name, row in FORMATS.items() for ending in ro
 _COMPRESSED_TARS = {"tgz": "gz", "tbz2": "bz2", "txz": "xz", "tzst": "zst"}
 _WRAPPERS = {"tar", "zip", *CODECS, *_COMPRESSED_TARS}
 
-_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
 _BACKUPS = ("~", ".bak", ".orig", ".swp", ".swo")
 _DOWNLOADS = (".part", ".partial", ".crdownload", ".download", ".incomplete", ".tmp", ".aria2")
 _SIDE_FILE = re.compile(
     rf"(readme|licen[cs]e|copying)(?!\.({'|'.join(sorted({*RECORD_FORMATS, *_WRAPPERS}))})$)"  # license.jsonl is data.
     r"([._-]\w{1,12})?(\.(md|txt|rst))?|dataset_(infos?|dict)\.json|state\.json"
-    r"|cache-.*\.arrow|metadata\.csv|_success|_(common_)?metadata",
+    r"|cache-.*\.arrow|metadata\.csv|_success|_(common_)?metadata|(.*[._-])?croissant\.json(ld)?",
     re.IGNORECASE,
 )
+_SCRIPT = re.compile(
+    r".*\.(py|ipynb|sh|bat|ps1|ya?ml|toml|cff|bib|log|lock)|makefile|requirements\.txt|(changelog|citation)(\.md|\.txt)?",
+    re.IGNORECASE,
+)
+MOST_SCRIPTS = 10  # A source with more is taken for source code, whose scripts are its documents.
+_CHECKSUMS = (".md5", ".sha1", ".sha256", ".sha512", ".md5sum", ".sha256sum")
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
+_CHECKSUM_LISTS = {
+    f"{kind}sum{ending}" for kind in ("md5", "sha1", "sha256", "sha512", "check") for ending in ("s", "s.txt", ".txt")
+}
 
 
 def extension(path: str) -> str:
@@ -52,6 +61,13 @@ def has_packed(paths: Iterable[str]) -> bool:
     return not _WRAPPERS.isdisjoint(map(str.lower, {path.rpartition(".")[2] for path in paths}))
 
 
+def may_hold_records(paths: Iterable[str], settings: ReadSettings) -> bool:
+    """A quick check over many paths: if it fails, `is_records` holds for none of them."""
+    if settings.format:
+        return settings.format != "text"
+    return not all(map(is_text_extension, map(str.lower, {path.rpartition(".")[2] for path in paths})))
+
+
 def may_be_archive(path: str) -> bool:
     """OpenWebText's `*_data.xz` are tars, which only their content shows."""
     inner, codec = unwrap(path)
@@ -69,6 +85,11 @@ def is_side_file(path: str) -> bool:
     return _SIDE_FILE.fullmatch(path.rpartition("/")[2]) is not None
 
 
+def is_script(path: str) -> bool:
+    """Whether a file that lies beside records is likely one of the tools or notes that made them."""
+    return _SCRIPT.fullmatch(path.rpartition("/")[2]) is not None
+
+
 def clutter_reason(name: str) -> str | None:
     """Why a file or folder of this name is passed over, if it is."""
     lower = name.lower()
@@ -76,6 +97,8 @@ def clutter_reason(name: str) -> str | None:
         return "hidden"
     if lower in _SYSTEM_FILES:
         return "system file"
+    if lower in _CHECKSUM_LISTS or lower.endswith(_CHECKSUMS):
+        return "checksums"
     if lower.endswith(_BACKUPS) or lower.startswith("~$") or (lower.startswith("#") and lower.endswith("#")):
         return "editor backup"
     return "partial download" if lower.endswith(_DOWNLOADS) else None
@@ -91,18 +114,24 @@ def filter_reason(path: str, settings: ReadSettings, *, may_hold_files: bool) ->
 
 
 def matches(path: str, globs: str | tuple[str, ...], *, anchored: bool = False) -> bool:
-    """As in .gitignore: a glob without a slash matches at any depth, and a folder's match covers its files."""
-    return _compile(globs, anchored).match(path) is not None
+    """As in .gitignore: a glob without a slash matches at any depth, and a folder's match covers its files.
+
+    The last glob that matches decides, and one that starts with `!` decides against.
+    """
+    globs = (globs,) if isinstance(globs, str) else globs
+    if anchored:  # These come from a `source` or a dataset card, where `!` is a plain character.
+        return any(_compile(glob, anchored).match(path) for glob in globs)
+    for glob in reversed(globs):
+        if _compile(glob.removeprefix("!"), anchored).match(path):
+            return not glob.startswith("!")
+    return False
 
 
 @functools.cache
-def _compile(globs: str | tuple[str, ...], anchored: bool) -> re.Pattern[str]:
+def _compile(written: str, anchored: bool) -> re.Pattern[str]:
     from fsspec.utils import glob_translate
 
-    patterns = []
-    for written in (globs,) if isinstance(globs, str) else globs:
-        glob = re.sub(r"(^|/)\*\*(?=[^/*])", r"\1**/*", written.removeprefix("./").strip("/"))  # **.txt
-        glob = re.sub(r"(?<=[^/*])\*{2,}|\*{3,}", "*", glob)
-        glob = glob if anchored or "/" in written.rstrip("/") else f"**/{glob}"
-        patterns += [glob_translate(glob), glob_translate(f"{glob}/**")]
-    return re.compile("|".join(patterns), re.IGNORECASE)
+    glob = re.sub(r"(^|/)\*\*(?=[^/*])", r"\1**/*", written.removeprefix("./").strip("/"))  # **.txt
+    glob = re.sub(r"(?<=[^/*])\*{2,}|\*{3,}", "*", glob)
+    glob = glob if anchored or "/" in written.rstrip("/") else f"**/{glob}"
+    return re.compile(f"{glob_translate(glob)}|{glob_translate(f'{glob}/**')}", re.IGNORECASE)

@@ -14,34 +14,34 @@ from tok_assets.sources.streams import HEAD_BYTES
 _RELEASE_BYTES = 4 << 20
 
 
-def read_small(root: str, file: File) -> bytes:
+def read_small(address: str, file: File, *, may_be_copy: bool = False) -> bytes:
     """A local file's content, without the cost of a stream."""
-    fd = _open(root, file)
+    fd, file = _open(address, file, may_be_copy)
     try:
         return read_at(fd, 0, file.size)
     finally:
-        _close(fd, root, file)
+        _close(fd, address, file)
 
 
 @contextmanager
-def open_file(root: str, file: File) -> Iterator[io.BufferedReader]:
-    """A seekable stream."""
-    if is_remote(root):
+def open_file(address: str, file: File, *, may_be_copy: bool = False) -> Iterator[io.BufferedReader]:
+    """A seekable stream. With `may_be_copy`, a file of the listed size and time passes for the listed one."""
+    if is_remote(address):
         from tok_assets.sources.remote import open_remote
 
-        with open_remote(f"{root}/{file.path}", file) as stream:
+        with open_remote(address, file) as stream:
             yield stream
         return
-    fd = _open(root, file)
+    fd, file = _open(address, file, may_be_copy)
     try:
         with _ReadOnce(fd, closefd=False) as raw:
             yield io.BufferedReader(raw, HEAD_BYTES)
     finally:
-        _close(fd, root, file)
+        _close(fd, address, file)
 
 
 class _ReadOnce(io.FileIO):
-    """Frees the pages behind it, for the corpus to take."""
+    """A file that frees the cached pages that it has passed, so that the segment being written can take them."""
 
     _n_unreleased = 0
 
@@ -54,19 +54,23 @@ class _ReadOnce(io.FileIO):
         return n_bytes
 
 
-def _open(root: str, file: File) -> int:
+def _open(address: str, file: File, may_be_copy: bool) -> tuple[int, File]:
+    """A descriptor, and the file as it must still be when the reading ends."""
     try:
-        return os.open(f"{root}/{file.path}", os.O_RDONLY)
+        fd = os.open(f"{address}/{file.path}", os.O_RDONLY)
     except FileNotFoundError:
-        raise SourceChanged(f"{root}/{file.path}") from None
+        raise SourceChanged(f"{address}/{file.path}") from None
     except OSError as error:
         cause = f"cannot be opened ({error.strerror})"
         raise BadInput(Problem(file.path, 0, cause, "Make it readable, or `exclude` it.")) from None
+    if may_be_copy and (stamp := local_stamp(os.fstat(fd))) >> 32 == int(file.stamp) >> 32:
+        file = File(file.path, file.size, stamp)
+    return fd, file
 
 
-def _close(fd: int, root: str, file: File) -> None:
+def _close(fd: int, address: str, file: File) -> None:
     """If the file is not as listed when the reading ends, that is the error."""
     status = os.fstat(fd)  # Removing or replacing the file changes its ctime too.
     os.close(fd)
     if status.st_size != file.size or local_stamp(status) != file.stamp:
-        raise SourceChanged(f"{root}/{file.path}") from None
+        raise SourceChanged(f"{address}/{file.path}") from None

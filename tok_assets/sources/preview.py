@@ -92,7 +92,7 @@ def _read(source: Source, file: File, problems: list[Problem]) -> Generator[_Ste
     settings = dataclasses.replace(source.settings, join_rows=False, on_error="fail")
     reading = Reading(settings, report=lambda _: None, is_dataset=source.is_dataset, is_preview=True)
     try:
-        with open_file(source.root, file) as stream, suppress(_Enough):
+        with open_file(source.address, file) as stream, suppress(_Enough):
             meter = _Metered(stream)
             for batch in read_entry(file.path, io.BufferedReader(meter, HEAD_BYTES), file.size, reading, 0):
                 yield _Step(batch, meter.n_bytes)

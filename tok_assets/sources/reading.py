@@ -29,14 +29,15 @@ MAX_ARCHIVE_DEPTH = 3
 _MAY_NOT_BE_TEXT = re.compile(rb"\xef\xbb\xbf|version https:|\s*+\{")  # A byte-order mark, a Git LFS pointer, JSON.
 
 
-def read_files(root: str, files: list[File], reading: Reading, share: Slice | None = None) -> Iterator[Batch]:
+def read_files(address: str, files: list[File], reading: Reading, share: Slice | None = None) -> Iterator[Batch]:
     """The documents of some files, or of one file's slice. Small files that are one document each share a batch."""
-    small_bytes = 0 if share or is_remote(root) else SMALL_BYTES
+    small_bytes = 0 if share or is_remote(address) else SMALL_BYTES
     texts: list[bytes] = []
     paths: list[str] = []
     for file in files:
         try:
-            content = read_small(root, file) if file.size < small_bytes else None
+            is_small = file.size < small_bytes
+            content = read_small(address, file, may_be_copy=reading.may_be_copy) if is_small else None
             if content is not None and _take_whole(file.path, content, reading):
                 texts.append(content)
                 paths.append(file.path)
@@ -47,7 +48,7 @@ def read_files(root: str, files: list[File], reading: Reading, share: Slice | No
             if content is not None:
                 yield from read_entry(file.path, stream_of(content), file.size, reading, depth=0)
                 continue
-            with open_file(root, file) as stream:
+            with open_file(address, file, may_be_copy=reading.may_be_copy) as stream:
                 if share is None:
                     yield from read_entry(file.path, stream, file.size, reading, depth=0)
                 else:
@@ -156,9 +157,7 @@ def _read_archive(path: str, members: Iterable[archives.Member], reading: Readin
             inner = f"{path}/{member.path}"
             if path not in reading.first_members and depth == 0 and not names.is_side_file(inner):
                 reading.first_members[path] = member.path
-            reading.tally["members"] += 1
-            for split in roles.splits_named_in(member.path):
-                reading.tally[f"members named {split}"] += 1
+            roles.count_member(reading.tally, member.path, reading.settings)
             try:
                 yield from read_entry(inner, member.content(), member.size, reading, depth + 1)
             except BadInput as error:
@@ -174,7 +173,7 @@ def _read_archive(path: str, members: Iterable[archives.Member], reading: Readin
 
 def _wanted(path: str, members: Iterable[archives.Member], reading: Reading) -> Iterator[archives.Member]:
     """The members to read. The first that is no side file says whether this is a dataset or a folder of text."""
-    is_dataset = True if reading.is_dataset else None
+    holds_records, n_scripts = None, 0
     undecided: list[archives.Member] = []
     for member in members:
         inner = f"{path}/{member.path}"
@@ -183,17 +182,23 @@ def _wanted(path: str, members: Iterable[archives.Member], reading: Reading) -> 
         if reason or member.stream is None:
             reading.pass_over(inner, reason or "a link")
             continue
-        if is_dataset is None and names.is_side_file(inner):
+        is_script = n_scripts < names.MOST_SCRIPTS and names.is_script(inner)
+        n_scripts += is_script
+        is_side = is_script or names.is_side_file(inner)
+        if is_side and not is_script and reading.is_dataset:
+            reading.pass_over(inner, "side file")
+        elif is_side and holds_records is None:
             undecided.append(member._replace(stream=io.BytesIO(archives.read_whole(member.stream, reading))))
-            continue
-        if is_dataset is None:
-            is_dataset = names.is_records(inner, reading.settings)
-        for ready in (*undecided, member):
-            if is_dataset and names.is_side_file(ready.path):
-                reading.pass_over(f"{path}/{ready.path}", "side file")
-            else:
-                yield ready
-        undecided.clear()
+        else:
+            holds_records = names.is_records(inner, reading.settings) if holds_records is None else holds_records
+            for side in [*undecided, member] if is_side else undecided:
+                if holds_records:
+                    reading.pass_over(f"{path}/{side.path}", "side file")
+                else:
+                    yield side
+            undecided.clear()
+            if not is_side:
+                yield member
     yield from undecided
 
 

@@ -10,9 +10,11 @@ from tok_assets.errors import UserError, require, suggestion
 from tok_assets.sources.formats import FORMATS
 
 END_OF_TEXT = "<|endoftext|>"
-NOT_READING = ("special_tokens",)  # These keys belong to later stages, so changing one reads no file again.
+# These keys do not change what a file's segment holds, so changing one reads no file again.
+NOT_READING = ("dedup", "held_out", "on_error", "special_tokens")
 
 Field = str | int
+Role = Literal["train", "validation", "test"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class ReadSettings:
 @dataclass(frozen=True)
 class CorpusSettings(ReadSettings):
     source: str | None = None
+    role: Role | None = None
 
 
 @dataclass(frozen=True)
@@ -66,5 +69,5 @@ class SourceSettings:
 
 
 def read_settings_of(settings: ReadSettings) -> ReadSettings:
-    """The keys that decide what is read, without where it is read from."""
+    """The keys that decide what is read, without the corpus's place and role."""
     return ReadSettings(**{key.name: getattr(settings, key.name) for key in dataclasses.fields(ReadSettings)})

@@ -25,6 +25,7 @@ class Reading:
     report: Callable[[Problem], object]
     is_dataset: bool = False  # In a dataset, the side files inside archives are passed over.
     is_preview: bool = False  # A preview may cut a very long document short.
+    may_be_copy: bool = False  # A cluster's worker may read its own copy of the files that were listed.
     file: str = ""  # The file, or archive member, that is being read.
     share: Slice | None = None  # The slice of that file, unless all of it is read.
     n_lines: int = 0  # How many lines the slice held. The next slice's numbers start there.

@@ -45,13 +45,13 @@ def groups(files: list[File]) -> Iterator[list[File]]:
         yield group
 
 
-def slices(root: str, file: File, settings: ReadSettings) -> list[Slice]:
+def slices(address: str, file: File, settings: ReadSettings) -> list[Slice]:
     """The shares of a file that can be read apart. The list is empty if the file must be read from its start."""
     step = max(SLICE_BYTES, file.size // MAX_SLICES)
     if file.size < step * 3 // 2 or names.unwrap(file.path)[1]:
         return []
     try:
-        with open_file(root, file) as stream:
+        with open_file(address, file) as stream:
             reading = Reading(settings, report=lambda _: None, file=file.path)
             kind, _ = identify(file.path, stream, reading)
             borders = _borders(kind, stream, file.size, step, reading)
