@@ -42,7 +42,7 @@ class RowDataset:
 
         batch = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
         if "position_ids" in batch:  # Trainer removes what its model does not take.
-            batch["cu_seqlens"] = borders_of(batch["position_ids"] == 0).astype(np.int32)
+            batch["cu_seqlens"] = borders_of(batch["position_ids"] == 0)
         return {key: torch.from_numpy(column) for key, column in batch.items()}
 
 

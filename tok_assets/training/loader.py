@@ -68,6 +68,12 @@ class BatchReader:
                 column[rows] = part
         return self._assemble(*columns)
 
+    def __getitems__(self, indices: object) -> NoReturn:
+        raise UserError(
+            "The DataLoader from `loader.torch()` was rebuilt, as by accelerate's skip_first_batches, and would lose "
+            "its place. Use it as it is: loading the loader's state already passes over the batches that were seen."
+        )
+
 
 class Loader:
     """Yields `(inputs, targets)`, int64 arrays of shape (batch_size, length), or with `as_dict` a dict of arrays.

@@ -12,20 +12,21 @@ import numpy.typing as npt
 
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training.arguments import at_least
-from tok_assets.training.batches import NOT_LEARNED, Flags, borders_of, positions_between
+from tok_assets.training.batches import Flags, borders_of, ignore_padding, positions_between
 from tok_assets.training.packing import Overlong, RowPlan, count_rows, kept_sizes
 from tok_assets.training.ranges import distinct, expand, offsets
 from tok_assets.training.reader import Documents
 
 GROUP_DOCS = 1 << 17
 RUN_DOCS = 256
+MAPPED_RUNS = 32  # Reading a run's sizes can map 2 MB of the file, so the pages are released after this many runs.
 
 
 class _Filled(NamedTuple):
     inputs: Ids
     targets: Ids
     opens: Flags
-    is_padding: Flags
+    n_used: Int64s  # The ids in each row before its padding, as a column.
     cells: Int64s  # Where each piece begins in the flattened rows.
     documents: Int64s  # The document of each piece.
 
@@ -54,19 +55,19 @@ class PackedRows:
         """The arguments of `tuple_batch`."""
         rows = self._fill(indices)
         targets = rows.targets.astype(np.int64)
-        targets[rows.is_padding] = NOT_LEARNED
+        ignore_padding(targets, rows.n_used)
         if not self.doc_ids:
             return [rows.inputs, targets]
         borders = borders_of(rows.opens)
         owners = np.full(len(borders) - 1, -1)
         owners[borders.searchsorted(rows.cells)] = rows.documents
-        marks = owners.repeat(np.diff(borders)), positions_between(borders)
+        marks = owners.repeat(np.diff(borders)), positions_between(borders).astype(np.int64)
         return [rows.inputs, targets, *(mark.reshape(targets.shape) for mark in marks)]
 
     def dict_columns(self, indices: Int64s) -> list[npt.NDArray[Any]]:
         """The arguments of `dict_batch`. The ids are the targets, so that each document ends with its separator."""
         rows = self._fill(indices)
-        return [rows.targets, rows.opens, rows.is_padding]
+        return [rows.targets, rows.opens, rows.n_used]
 
     def documents_in(self, index: int) -> Int64s:
         return self._fill(np.array([index])).documents
@@ -80,16 +81,17 @@ class PackedRows:
 
         ids = np.full(len(indices) * self.length + 1, self._pad, file.tokens.dtype)
         into, tokens = ids.data, file.tokens.data
-        for cell, start, stop in zip(cells.tolist(), starts.tolist(), stops.tolist(), strict=True):
-            into[cell : cell + stop - start] = tokens[start:stop]
+        ends = cells + stops - starts
+        for cell, end, start, stop in zip(cells.tolist(), ends.tolist(), starts.tolist(), stops.tolist(), strict=True):
+            into[cell:end] = tokens[start:stop]
         inputs, targets = ids[:-1].reshape(shape), ids[1:].reshape(shape).copy()
         targets[:, -1] = self._pad
         following = np.where(stops == doc_stops, file.separator, file.tokens.take(stops, mode="clip"))
-        targets.ravel()[cells + stops - starts - 1] = following
+        targets.ravel()[ends - 1] = following
 
         opens, padded = np.zeros(shape, np.bool_), np.flatnonzero(n_used < self.length)
         opens.ravel()[cells] = opens[padded, n_used[padded]] = True
-        return _Filled(inputs, targets, opens, np.arange(self.length) >= n_used[:, None], cells, documents)
+        return _Filled(inputs, targets, opens, n_used[:, None], cells, documents)
 
     def _pieces(self, indices: Int64s) -> tuple[Int64s, ...]:
         """The tokens in each row; then each piece's first cell, its document, and its start and stop in that."""
@@ -115,6 +117,10 @@ class PackedRows:
         """The tokens of each of a group's documents."""
         n_docs = len(self.documents)
         firsts = np.arange(group * RUN_DOCS, n_docs, len(self.group_sizes) * RUN_DOCS)
-        starts, stops = self.documents.extents(expand(firsts, np.minimum(firsts + RUN_DOCS, n_docs)))
-        self.documents.file.mapped.release_pages()
-        return stops - starts
+        sizes = []
+        for runs in np.split(firsts, range(MAPPED_RUNS, len(firsts), MAPPED_RUNS)):
+            starts, stops = self.documents.extents(expand(runs, np.minimum(runs + RUN_DOCS, n_docs)))
+            sizes.append(stops - starts)
+            if len(self.group_sizes) > 1:
+                self.documents.file.mapped.release_pages()
+        return np.concatenate(sizes)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader
 
 from tok_assets.errors import UserError
 from tok_assets.training.loader import Loader, Step
@@ -13,8 +13,11 @@ from tok_assets.training.loader import Loader, Step
 FIXED_OPTIONS = {"batch_size", "batch_sampler", "drop_last", "in_order", "sampler", "shuffle"}
 
 
-class _Steps:
-    """The sampler. It runs in the main process, ahead of the batches, and notes the position after each one."""
+class _Steps(BatchSampler):  # type: ignore[misc]
+    """The sampler. It runs in the main process, ahead of the batches, and notes the position after each one.
+
+    As a BatchSampler, it leads a library that rebuilds the DataLoader to the message in `BatchReader.__getitems__`.
+    """
 
     def __init__(self, loader: Loader) -> None:
         self.loader = loader

@@ -7,7 +7,7 @@ import numpy.typing as npt
 
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training.arguments import at_least
-from tok_assets.training.batches import TupleBatch, positions_between, tuple_batch
+from tok_assets.training.batches import TupleBatch, tuple_batch
 from tok_assets.training.ranges import cut, expand, offsets
 
 if TYPE_CHECKING:
@@ -86,4 +86,5 @@ class Windows:
         _, starts, stops = self.documents.stream.pieces(starts, starts + self.length)
         numbers, starts, stops = cut(self.documents.file.docs, starts, stops)
         doc_ids = self.documents.indices(numbers).repeat(stops - starts)
-        return doc_ids.reshape(-1, self.length), positions_between(offsets(stops - starts)).reshape(-1, self.length)
+        positions = expand(np.zeros_like(starts), stops - starts)
+        return doc_ids.reshape(-1, self.length), positions.reshape(-1, self.length)
