@@ -9,7 +9,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import tokenizers
-import training
 from bench import COMMAND, PYTHON, Bench
 from inputs import HEADLINE, as_jsonl, texts_of
 from measure import HERE, Figures, measure, start_cold, table
@@ -48,7 +47,6 @@ def headline(bench: Bench) -> None:
     ]
     table("Cold build", ["", "Seconds", "MB/s", "Our rate over it", "Peak MB"], rows)
     _after_build(bench, editable, script)
-    print(f"\n{training.loader_table(bench.out / 'tokens/code.h5')}", flush=True)
 
 
 def other_text(bench: Bench) -> None:

@@ -16,9 +16,11 @@ from interfaces import interfaces
 from measure import HERE
 from paths import bpe, paths
 from scale import dask, scale
+from training import loader
 
 SECTIONS = {
-    section.__name__: section for section in (paths, headline, other_text, interfaces, exports, bpe, dask, scale)
+    section.__name__: section
+    for section in (paths, headline, other_text, interfaces, loader, exports, bpe, dask, scale)
 }
 
 
