@@ -42,6 +42,17 @@ def arrow(new_writer=pa.ipc.new_stream, **columns):
     return buffer.getvalue()
 
 
+def warc(*texts, kind="conversion"):
+    """As Common Crawl writes its WET files, with a `warcinfo` record first."""
+    records = [("warcinfo", "isPartOf: a crawl\r\n"), *((kind, text) for text in texts)]
+    head = "WARC/1.0\r\nWARC-Type: {}\r\nWARC-Target-URI: https://example.org/\r\nContent-Length: {}\r\n\r\n"
+    return "".join(f"{head.format(kind, len(text.encode()))}{text}\r\n\r\n" for kind, text in records).encode()
+
+
+def wiki(*texts):
+    return "".join(f'<doc id="{at}" url="?curid={at}" title="A">\n{text}\n</doc>\n' for at, text in enumerate(texts))
+
+
 def whole_documents(batches):
     for batch in batches:
         if not batch.continues:

@@ -8,7 +8,7 @@ import zipfile
 
 import pyarrow as pa
 import pytest
-from source_files import CODECS, A, B, C, arrow, in_corpus, parquet, read, read_with_lines, refusal
+from source_files import CODECS, A, B, C, arrow, in_corpus, parquet, read, read_with_lines, refusal, warc, wiki
 from support import MARK, jsonl, tar, zipped
 
 from tok_assets.errors import UserError
@@ -39,12 +39,25 @@ BAD_RECORDS = {
 }
 BAD_FILES = {
     "photo.png": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", ["a binary file", "`exclude`"]),
-    "notepad.txt": (A.encode("utf-16"), ["`encoding`"]),
+    "notepad.txt": (A.encode("utf-16-le"), ["`encoding`", 'notepad.txt" = "utf-16-le"']),
     "old.txt": ("Señor".encode("latin-1"), [":1: bytes that are not utf-8"]),
     "big.txt": (POINTER, ["Git LFS", "git lfs pull"]),
     "big.jsonl.zst": (POINTER, ["Git LFS"]),
     "big.parquet": (POINTER, ["Git LFS"]),
     "wiki_00": (jsonl(A, B), ['format = "jsonl"']),
+    "wiki_01": (wiki(A, B), ['format = "wikiextractor"']),
+    "records.txt": (jsonl(A, B, field="body"), ['format = "jsonl"']),
+    "array.txt": (f'[\n  {{"text": "{A}"}}\n]', ['format = "jsonl"']),
+    "marked.raw": (f"{A}\n{MARK}\n" * 20, [f'marker = "{MARK}"']),
+    "crawl.warc.gz": (gzip.compress(warc("<html>\0", kind="response")), ["a WARC file", "WET files"]),
+    "crawl.wet": (warc("<html>", kind="response"), [":2: a WARC file"]),
+    "page.json": ('{"version": "1", "data": [{"text": "a"}]}', ['set records = "data"']),
+    "package.json": ('{\n "name": "a",\n "scripts": {"b": "c"}\n}', ['format = "text"']),
+    "tsconfig.json": ("{\n // A comment\n}", [":2: broken JSON", 'format = "text"']),
+    "unpacked.jsonl.gz": (jsonl(A), ["not compressed"]),
+    "packed.jsonl": (gzip.compress(jsonl(A)), ["Add .gz"]),
+    "spark.csv": ('id,text\n1,"Say \\"no\\"."\n', [":2: ", 'escape = "\\\\"']),
+    "spark.tsv": ('id\ttext\n1\t"Say \\"no\\"."\n', [":2: ", 'escape = "\\\\"']),
     "cut.json": ('[\n"a",\n"b', [":3: broken JSON"]),
     "headless.csv": (f"{A}\n{B}\n", [":1: ", "header = false"]),
     "columns.csv": (f"id,body\n1,{A}\n", ["'id', 'body'", "text_field"]),
@@ -116,6 +129,19 @@ def test_a_cut_tar_is_never_taken_for_whole(shrink, in_slices):
         with pytest.raises(UserError, match=r"a\.tar: the archive is truncated"):
             read("a.tar", whole[:length])
     assert read("a.tar", whole[: end + 1024]) == [A * 40, B, C]
+
+
+def test_a_cut_wet_file_is_never_taken_for_whole():
+    whole = warc(A, B)
+    for length in range(len(warc(A)) + 1, len(whole) - 4):
+        with pytest.raises(UserError, match=r"a\.wet:3: "):
+            read("a.wet", whole[:length])
+
+
+@pytest.mark.parametrize("damage", [wiki(B)[:-8], wiki(B)[:-7] + wiki(C), "stray\n" + wiki(C)])
+def test_text_outside_a_doc_element_is_a_fault(damage):
+    with pytest.raises(UserError, match="wiki_00:4: text that is not between"):
+        read("wiki_00", wiki(A) + damage, format="wikiextractor")
 
 
 def zipped_with(method):

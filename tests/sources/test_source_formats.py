@@ -4,11 +4,27 @@ import gzip
 import json
 import lzma
 import random
+import re
 
 import pyarrow as pa
 import pytest
-from source_files import BOM, CODECS, A, B, C, arrow, in_corpus, parquet, read, read_with_lines, zstd
-from support import MARK, jsonl, tar, zipped
+from source_files import (
+    BOM,
+    CODECS,
+    A,
+    B,
+    C,
+    arrow,
+    in_corpus,
+    parquet,
+    read,
+    read_with_lines,
+    refusal,
+    warc,
+    wiki,
+    zstd,
+)
+from support import BYTES, MARK, jsonl, tar, zipped
 
 
 def long_window(data):
@@ -38,6 +54,17 @@ CASES = {
     "paragraphs": ({"t.txt": f"{A}\n{B}\n\n \n{C}\n"}, {"split": "paragraph"}, [f"{A}\n{B}", C]),
     "latin-1": ({"a.txt": "Señor".encode("latin-1")}, {"encoding": "latin-1"}, ["Señor"]),
     "utf-16": ({"a.txt": f"{B}\r\n".encode("utf-16")}, {"encoding": "utf-16"}, [f"{B}\n"]),
+    "utf-32": ({"a.txt": B.encode("utf-32")}, {"encoding": "utf-32"}, [B]),
+    "a mark names the encoding": ({"a.txt": B.encode("utf-16"), "b.md": f"\ufeff{C}".encode("utf-16-be")}, {}, [B, C]),
+    "a mark wins": ({"a.txt": BOM + B.encode(), "b.txt": B.encode("cp1252")}, {"encoding": "cp1252"}, [B, B]),
+    "encodings by glob": (
+        {"a.txt": B, "old/b.txt": B.encode("cp1252"), "old/c.zip": zipped({"d.txt": "Да".encode("koi8-r")})},
+        {"encoding": {"old": "cp1252", "*.zip": "koi8-r"}}, [B, B, "Да"]
+    ),
+    "text that starts with json": ({"a.txt": f'{{"a": 1}}\n{A}'}, {}, [f'{{"a": 1}}\n{A}']),
+    "markers kept as text": ({"a.raw": f"a{MARK}\n" * 20}, {"marker": ""}, [f"a{MARK}\n" * 20]),
+    "wikiextractor": ({"AA/wiki_00": wiki(A, "", f"{B}\n")}, {"format": "wikiextractor"}, [f"{A}\n", f"{B}\n\n"]),
+    "wet": ({"a.warc.wet": warc(A, "", "WARC/1.0\r\n")}, {}, [A, "WARC/1.0\r\n"]),
     "format declared": ({"AA/wiki_00": jsonl(A, B)}, {"format": "jsonl"}, [A, B]),
     "records as text": ({"a.jsonl": jsonl(A)}, {"format": "text"}, [jsonl(A).decode()]),
     # JSON
@@ -52,6 +79,13 @@ CASES = {
     "array of strings": ({"a.json": json.dumps([A, None, B])}, {}, [A, B]),
     "one object": ({"a.json": json.dumps({"text": A}, indent=2)}, {}, [A]),
     "one typed object": ({"a.json": '{"id": 1,\n "text": "a"}'}, {}, ["a"]),
+    "indented records": ({"a.json": "".join(json.dumps({"text": t}, indent=2) + "\n" for t in (A, B))}, {}, [A, B]),
+    "records under a key": ({"a.json": json.dumps({"v": 1, "data": [{"text": A}, B]})}, {"records": "data"}, [A, B]),
+    "records further down": (
+        {"a.json": json.dumps({"a": {"b": [A]}}, indent=1), "b.json": json.dumps([B]), "c.json": jsonl(C, A)},
+        {"records": "a.b"}, [A, B, C, A]
+    ),
+    "jsonl joined with cat": ({"a.jsonl": BOM + jsonl(A) + BOM + jsonl(B)}, {}, [A, B]),
     "array by column": ({"a.json": json.dumps([{"id": 1, "b": A}, {"id": 2, "b": B}])}, {"text_field": 2}, [A, B]),
     "dotted path": ({"a.jsonl": json.dumps({"page": {"body": A}})}, {"text_field": "page.body"}, [A]),
     "two fields": ({"a.jsonl": json.dumps({"b": B, "a": A})}, {"text_field": ["a", "b"]}, [f"{A}\n\n{B}"]),
@@ -81,6 +115,14 @@ CASES = {
     "csv headless books": ({"a.csv": f'4,"{BOOK}",x\n0,{B},y\n'}, {"header": False, "text_field": 2}, [BOOK, B]),
     "csv two columns": ({"a.csv": f"b,a\n{B},{A}\n"}, {"text_field": ["a", 1]}, [f"{A}\n\n{B}"]),
     "csv joined with cat": ({"a.csv": f"id,text\n1,{A}\nid,text\n2,{B}\n"}, {}, [A, B]),
+    "csv joined with marks": ({"a.csv": f'\ufeff"id","text"\r\n1,{A}\r\n\ufeff"id","text"\r\n2,{B}'}, {}, [A, B]),
+    "csv joined in another order": ({"a.csv": f"id,text\n1,{A}\ntext,id\n{B},2\nid,text\n3,{C}"}, {}, [A, B, C]),
+    "csv joined, one column": ({"a.csv": f"text\n{A}\ntext\n{B}"}, {}, [A, B]),
+    "csv from spark": (
+        {"a.csv": 'id,text\n1,"Say \\"no\\", \\\\"\n2,C:\\new\n'}, {"escape": "\\"}, ['Say "no", \\', "C:\\new"]
+    ),
+    "tsv from mysql": ({"a.tsv": "id\ttext\n1\ta\\\nb\\\tc\n2\t\\N\n"}, {"escape": "\\"}, ["a\nb\tc"]),
+    "tsv backslashes as text": ({"a.tsv": 'id\ttext\n1\t"a \\"b\\""\n'}, {"escape": ""}, ['"a \\"b\\""']),
     "csv without rows": ({"a.csv": "", "b.csv": ";;\n\n", "c.csv": "id,text\n", "d.txt": A}, {}, [A]),
     "tsv": ({"a.tsv": f"id\ttext\n1\t{A}, yes; no\n"}, {}, [f"{A}, yes; no"]),
     "tsv without quoting": ({"a.tsv": 'id\ttext\n1\t"No," he said.\n2\t"Yes"\n'}, {}, ['"No," he said.', '"Yes"']),
@@ -105,6 +147,7 @@ FORMATS = {
     "a.json": json.dumps([A, C]).encode(),
     "a.csv": f"id,text\n1,{A}\n2,{C}\n".encode(),
     "a.tsv": f"id\ttext\n1\t{A}\n2\t{C}\n".encode(),
+    "a.wet": warc(A, C),
     "a.parquet": parquet(text=[A, C]),
     "a.arrow": arrow(text=[A, C]),
     "a.feather": arrow(pa.ipc.new_file, text=[A, C]),
@@ -113,7 +156,8 @@ FORMATS = {
 
 @pytest.mark.parametrize(("files", "keys", "documents"), CASES.values(), ids=CASES)
 def test_the_arrays_hold_the_documents(project, files, keys, documents):
-    project.configure(**keys).write(in_corpus(files)).build()
+    table = "".join(f"{key} = {json.dumps(value, separators=(', ', ' = '))}\n" for key, value in keys.items())
+    project.configure(f"{BYTES}[read]\n{table}").write(in_corpus(files)).build()
     assert project.documents("c") == documents
 
 
@@ -124,6 +168,20 @@ def test_each_format_in_each_codec_and_archive(name):
         assert read(f"{name}.{ending}", codec.compress(data[:9]) + codec.compress(data[9:])) == [A, C]
     assert read("b.tar", tar({name: data})) == read("b.zip", zipped({name: data})) == [A, C]
     assert read("b.tar.gz", gzip.compress(tar({"c.zip": zipped({f"{name}.xz": lzma.compress(data)})}))) == [A, C]
+
+
+@pytest.mark.parametrize("name", ["old.txt", "x/año [1].txt"])
+def test_the_advice_on_encoding_leaves_the_other_files_alone(project, name):
+    message = refusal(project.write(in_corpus({"a/old.txt": B, name: B.encode("cp1252")})))
+    project.configure(f"{BYTES}[corpus.c]\n{re.search('encoding = {.*}', message)[0]}").build()
+    assert project.documents("c") == [B, B]
+
+
+def test_wikiextractor_documents_know_their_lines_wherever_blocks_end(shrink):
+    shrink(64)
+    texts = [f"{'word ' * number}.\n." for number in range(50)]
+    expected = [(f"{text}\n", 2 + 4 * number) for number, text in enumerate(texts)]
+    assert read_with_lines("wiki_00", wiki(*texts), format="wikiextractor") == expected
 
 
 def test_a_field_of_ten_megabytes():

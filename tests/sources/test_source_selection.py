@@ -62,6 +62,11 @@ def test_official_parts_become_corpora(project, files):
     assert corpora(project.write(in_corpus(files))) == expected
 
 
+def test_the_same_records_in_two_formats_stop_the_build(project):
+    project.write(in_corpus({"a.csv": f"text\n{A}", "a.jsonl.gz": gzip.compress(jsonl(A))}))
+    assert "a.csv stands beside a.jsonl.gz" in refusal(project)
+
+
 def test_the_scripts_of_a_repository_are_its_documents(project):
     scripts = {f"{number:02}.py": f"print({number})" for number in range(11)}
     project.write(in_corpus(scripts | {"data.jsonl": jsonl(A * 99)})).build()

@@ -260,7 +260,7 @@ def _reporter(path: Path, stack: ExitStack) -> Callable[[Problem], None]:
 
 
 def _printable(problem: Problem) -> Problem:
-    return Problem(printable(problem.file), problem.line, printable(problem.cause), problem.fix)
+    return Problem(printable(problem.file), problem.line, printable(problem.cause), printable(problem.fix))
 
 
 def _moved(problem: Problem, first_line: int) -> Problem:

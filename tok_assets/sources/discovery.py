@@ -177,6 +177,7 @@ def _listed(name: str, location: str, settings: SourceSettings, pool: Pool | Non
             raise UserError(no_documents(name, f"no file is at {shown}{passed}"))
         sides, stated = _pass_over_side_files(listing, read)
         _refuse_unpacked_copies(listing)
+        _refuse_converted_copies(listing, read)
     except UserError as error:
         return _Listed(Source(name, read, location=shown, error=str(error)), [], {})
     return _Listed(Source(name, read, listing.address, listing.files, listing.left_out, location=shown), sides, stated)
@@ -279,6 +280,20 @@ def _refuse_unpacked_copies(listing: Listing) -> None:
         twin = unpacked.get(names.unpacked_name(file.path), file.path)
         if twin != file.path and names.unwrap(twin)[0] == inner:  # a.tar beside a.tar.gz, or a.txt.gz beside a.txt.xz.
             raise unpacked_copy_error(listing.address, *((file.path, twin) if codec else (twin, file.path)))
+
+
+def _refuse_converted_copies(listing: Listing, read: ReadSettings) -> None:
+    """Datasets often come in several formats, as `train.csv` beside `train.jsonl`."""
+    if read.format or not names.may_hold_records((file.path for file in listing.files), read):
+        return
+    first_of: dict[str, str] = {}
+    for file in listing.files:
+        stem, _, ending = names.unwrap(file.path)[0].rpartition(".")
+        if ending.lower() in names.RECORD_FORMATS and (first := first_of.setdefault(stem, file.path)) != file.path:
+            raise UserError(
+                f"{listing.shown(first)} stands beside {file.path}, which is likely the same data in another format. "
+                "`exclude` one of them, or rename one if they differ."
+            )
 
 
 def unpacked_copy_error(address: str, archive: str, copy: str) -> UserError:

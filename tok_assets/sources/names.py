@@ -113,6 +113,13 @@ def filter_reason(path: str, settings: ReadSettings, *, may_hold_files: bool) ->
     return None
 
 
+def encoding_of(path: str, settings: ReadSettings) -> str:
+    """The encoding that the settings give to a file. The last glob that matches decides."""
+    if isinstance(settings.encoding, str):
+        return settings.encoding
+    return next((name for glob, name in reversed(settings.encoding.items()) if matches(path, glob)), "utf-8")
+
+
 def matches(path: str, globs: str | tuple[str, ...], *, anchored: bool = False) -> bool:
     """As in .gitignore: a glob without a slash matches at any depth, and a folder's match covers its files.
 

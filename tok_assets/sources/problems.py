@@ -9,7 +9,7 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """One line of a corpus's report. If it has no `fix`, it is no fault, but something that a rule passed over."""
 
     file: str
-    line: int  # Lines count from 1, and 0 means the whole file. In a binary format it is the row.
+    line: int  # Lines count from 1, and 0 means the whole file. In a binary format it is the row or record.
     cause: str
     fix: str = ""
 

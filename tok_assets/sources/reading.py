@@ -11,14 +11,16 @@ from tok_assets.sources.formats.fields import join_rows
 from tok_assets.sources.listing import File, is_remote
 from tok_assets.sources.opening import open_file, read_small
 from tok_assets.sources.problems import BadInput, Problem
-from tok_assets.sources.settings import ReadSettings
+from tok_assets.sources.settings import END_OF_TEXT, ReadSettings
 from tok_assets.sources.state import Reading, Slice
 from tok_assets.sources.streams import (
     MAX_DOCUMENT_BYTES,
     SMALL_BYTES,
     Content,
     as_utf8,
+    codec_of,
     decompressed,
+    encoding_advice,
     is_utf8,
     slice_of,
     stream_of,
@@ -26,7 +28,11 @@ from tok_assets.sources.streams import (
 )
 
 MAX_ARCHIVE_DEPTH = 3
-_MAY_NOT_BE_TEXT = re.compile(rb"\xef\xbb\xbf|version https:|\s*+\{")  # A byte-order mark, a Git LFS pointer, JSON.
+_OPENINGS = {re.compile(row.opening): row.advice for row in FORMATS.values() if row.opening}
+# A byte-order mark, a Git LFS pointer, JSON, or the opening of another format.
+_MAY_NOT_BE_TEXT = re.compile(
+    b"|".join([rb"\xef\xbb\xbf|version https:|\s*+[{\[]", *(each.pattern for each in _OPENINGS)])
+)
 
 
 def read_files(address: str, files: list[File], reading: Reading, share: Slice | None = None) -> Iterator[Batch]:
@@ -68,19 +74,33 @@ def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[st
     if extension == "tar" or archives.is_tar(head):
         return "tar", stream
     kind = settings.format or names.RECORD_FORMATS.get(extension, "text")
+    reading.encoding = "utf-8"
     if FORMATS[kind].is_binary:
         return kind, stream
+    if codec := codec_of(head) if b"\0" in head else None:
+        raise reading.refusal(f"{codec} data in a file whose name does not say so", f"Add .{codec} to its name.")
     stream = as_utf8(stream, reading)
     head = stream.peek()
+    if kind == "text" and not settings.format:
+        _refuse_other_format(head, extension, reading)
     if b"\0" in head:
-        fix = 'If it is text, set `encoding` (such as "utf-16"); otherwise remove it, or `exclude` it.'
+        fix = f"Remove or `exclude` it; or if it is text, {encoding_advice(reading, 'utf-16-le')}."
         raise reading.refusal("a binary file, or text in another encoding (it holds a NUL byte)", fix)
+    if kind == "json" and settings.records:
+        return kind, stream
     if kind in ("json", "jsonl"):
         return "jsonl" if json_records.holds_lines(head, settings.fields) else "json", stream
-    if kind == "text" and not settings.format and extension != "txt" and json_records.looks_like_records(head):
+    return kind, stream
+
+
+def _refuse_other_format(head: bytes, extension: str, reading: Reading) -> None:
+    """Read as plain text, a file of many documents would be one, with its markup in it."""
+    for opening, advice in _OPENINGS.items():
+        if opening.match(head):
+            raise reading.refusal(*advice)
+    if json_records.looks_like_records(head, reading.settings.fields, is_txt=extension == "txt"):
         fix = 'Set format = "jsonl" to read its records, or format = "text" to take it as it stands.'
         raise reading.refusal("JSON records in a file whose extension does not say so", fix)
-    return kind, stream
 
 
 def read_entry(path: str, content: Content, size: int, reading: Reading, depth: int) -> Iterator[Batch]:
@@ -122,10 +142,11 @@ def _take_whole(path: str, data: bytes, reading: Reading) -> bool:
 
 
 def _whole_marker(path: str, settings: ReadSettings) -> bytes | None:
-    """The marker that would divide a file with this extension, or None if no such file is taken whole."""
+    """The marker that rules out the short cut for this extension, or None if no such file is taken whole."""
     is_text = names.is_text_extension(names.extension(path)) and settings.format in (None, "text")
-    is_whole = is_text and is_utf8(settings.encoding) and settings.split == "file" and not settings.include
-    return text.marker_for(path, settings) if is_whole else None
+    is_text = is_text and isinstance(settings.encoding, str) and is_utf8(settings.encoding)
+    is_whole = is_text and settings.split == "file" and not settings.include
+    return (END_OF_TEXT if settings.marker is None else settings.marker).encode() if is_whole else None
 
 
 def _read_format(kind: str, stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
@@ -139,7 +160,9 @@ def _read_slice(path: str, stream: io.BufferedReader, share: Slice, reading: Rea
     if kind in FORMATS:
         reading.share = share
         reading.tally[f"{kind} files"] += reading.at_start
-        stream = stream if FORMATS[kind].is_binary else as_utf8(slice_of(stream, start, stop), reading)
+        if not FORMATS[kind].is_binary:  # Only UTF-8 is sliced, so all that is left to decode is a mark at the start.
+            stream = slice_of(stream, start, stop)
+            stream = as_utf8(stream, reading) if reading.at_start else stream
         return (yield from _read_format(kind, stream, reading))
     if kind == "zip":
         members = archives.zip_members(stream, start, stop)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,23 +22,28 @@ Role = Literal["train", "validation", "test"]
 class ReadSettings:
     text_field: Field | tuple[Field, ...] = "text"
     split: Literal["file", "line", "paragraph"] = "file"
-    encoding: str = "utf-8"
+    encoding: str | dict[str, str] = "utf-8"  # A name, or names by glob.
     on_error: Literal["fail", "skip"] = "fail"
     marker: str | None = None
     format: str | None = None
     header: bool | None = None
     include: str | tuple[str, ...] = ()
     exclude: str | tuple[str, ...] = ()
+    records: str | None = None
+    escape: str | None = None
     join_rows: bool = False
     held_out: bool = True
     dedup: bool = False
     special_tokens: Literal["parse", "text"] | None = None
 
     def __post_init__(self) -> None:
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding)
-        except (LookupError, ValueError):
-            raise UserError(f'{self.encoding!r} is no text encoding; use one such as "cp1252" or "utf-16".') from None
+        for encoding in self.encoding.values() if isinstance(self.encoding, dict) else [self.encoding]:
+            try:
+                io.TextIOWrapper(io.BytesIO(), encoding)
+            except (LookupError, ValueError):
+                raise UserError(f'{encoding!r} is no text encoding; use one such as "cp1252" or "utf-16".') from None
+        is_usable = re.fullmatch(r'[^\w\s",;|\0\x80-\U0010ffff]?', self.escape or "")
+        require(bool(is_usable), 'escape takes one ASCII sign that is no quote or delimiter, such as "\\\\"')
         if self.format is not None and self.format not in FORMATS:
             raise UserError(f"format = {self.format!r:.80} is not valid. {suggestion(self.format, FORMATS)}")
         named = all(name > 0 if isinstance(name, int) else name for name in self.fields)

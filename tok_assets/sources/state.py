@@ -27,6 +27,7 @@ class Reading:
     is_preview: bool = False  # A preview may cut a very long document short.
     may_be_copy: bool = False  # A cluster's worker may read its own copy of the files that were listed.
     file: str = ""  # The file, or archive member, that is being read.
+    encoding: str = "utf-8"  # What that file is decoded from.
     share: Slice | None = None  # The slice of that file, unless all of it is read.
     n_lines: int = 0  # How many lines the slice held. The next slice's numbers start there.
     tally: Counter[str] = field(default_factory=Counter)

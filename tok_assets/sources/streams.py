@@ -3,7 +3,9 @@
 import bz2
 import codecs
 import functools
+import glob
 import io
+import json
 import lzma
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +14,7 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
+from tok_assets.sources import names
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.problems import BadInput, Problem
 from tok_assets.sources.state import Reading
@@ -23,6 +26,8 @@ LONG_BLOCKS = 8  # A document in a text file is handed on in pieces once it has 
 SMALL_BYTES = 1 << 18  # A smaller file or archive member is read in one call.
 BORDER_WINDOW_BYTES = 1 << 18  # A slice's end is looked for in this many bytes.
 _CHECK_BYTES = 1 << 16  # UTF-8 is checked by decoding this much at a time, so that the `str` stays in the cache.
+
+_CODEC_STARTS = {"gz": b"\x1f\x8b", "bz2": b"BZh", "xz": b"\xfd7zXZ", "zst": b"\x28\xb5\x2f\xfd"}
 
 Content = bytes | io.BufferedReader  # A small file comes as bytes, and a large one as a stream.
 FindPlace = Callable[[bytes], int]  # It returns a place in a block, or 0 if it sees none.
@@ -78,11 +83,18 @@ def slice_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedRea
     return io.BufferedReader(_Limited(stream, stop - start), HEAD_BYTES)
 
 
-def decompressed(stream: IO[bytes], codec: str, file: str) -> io.BufferedReader:
+def codec_of(head: bytes) -> str | None:
+    return next((codec for codec, start in _CODEC_STARTS.items() if head.startswith(start)), None)
+
+
+def decompressed(stream: io.BufferedReader, codec: str, file: str) -> io.BufferedReader:
     """All frames of a compressed stream.
 
     The libraries' own file classes each end silently on some damage: a cut .zst, a bad second .bz2 or .xz stream.
     """
+    if (head := stream.peek()[:64]) and not codec_of(head) and b"\0" not in head and len(head) > 6:
+        cause = f"its name says {codec}, but it is not compressed"
+        raise BadInput(Problem(file, 0, cause, "If a browser has unpacked it, remove that ending from its name."))
     new_frame = _decompressor(codec)
     frame = new_frame()
 
@@ -133,9 +145,15 @@ def is_utf8(encoding: str) -> bool:
 
 
 def as_utf8(stream: io.BufferedReader, reading: Reading) -> io.BufferedReader:
-    """The stream in UTF-8, without a byte-order mark."""
-    if not is_utf8(reading.settings.encoding):
-        text = io.TextIOWrapper(stream, reading.settings.encoding, "tok-assets", newline="")
+    """A file's stream in UTF-8, without a byte-order mark. Such a mark wins over the `encoding` in the settings."""
+    import webencodings  # type: ignore[import-untyped]
+
+    declared = names.encoding_of(reading.file, reading.settings)
+    marked = webencodings.decode(stream.peek()[:3], "windows-1252")[1].name  # No mark stands for this fallback.
+    is_utf32 = codecs.lookup(declared).name.startswith("utf-32")  # Its mark starts with that of UTF-16.
+    reading.encoding = declared if marked == "windows-1252" or (is_utf32 and marked != "utf-8") else marked
+    if not is_utf8(reading.encoding):
+        text = io.TextIOWrapper(stream, reading.encoding, "tok-assets", newline="")
         converted = io.BytesIO()
 
         def read(n_bytes: int) -> bytes:
@@ -148,14 +166,20 @@ def as_utf8(stream: io.BufferedReader, reading: Reading) -> io.BufferedReader:
             return data or converted.read(n_bytes)
 
         stream = io.BufferedReader(Forward(read), HEAD_BYTES)
-    if reading.at_start and stream.peek().startswith(codecs.BOM_UTF8):
+    if stream.peek().startswith(codecs.BOM_UTF8):
         stream.read(len(codecs.BOM_UTF8))
     return stream
 
 
 def not_in_encoding(reading: Reading, detail: str = "") -> tuple[str, str]:
-    cause = f"bytes that are not {reading.settings.encoding}{f' ({detail})' if detail else ''}"
-    return cause, 'Set `encoding` to the one that the file was saved in, such as "cp1252" or "utf-16".'
+    cause = f"bytes that are not {reading.encoding}{f' ({detail})' if detail else ''}"
+    return cause, f"Repair them, or {encoding_advice(reading, 'cp1252')}."
+
+
+def encoding_advice(reading: Reading, example: str) -> str:
+    """The advice names this file alone, because one encoding for all would garble the UTF-8 files beside it."""
+    only_this = json.dumps(f"/{glob.escape(reading.file)}", ensure_ascii=False)
+    return f"name this file's `encoding` in its corpus's table, as in encoding = {{ {only_this} = \"{example}\" }}"
 
 
 def chunks(

@@ -69,7 +69,7 @@ def _borders(kind: str, stream: io.BufferedReader, size: int, step: int, reading
         starts = slice_starts(step, ((at, member.filename, member.file_size) for at, member in enumerate(members)))
         return [*starts, len(members)]
     row, is_joined = FORMATS[kind], reading.settings.join_rows and kind != "text"
-    if not row.slicer or is_joined or not (row.is_binary or is_utf8(reading.settings.encoding)):
+    if not row.slicer or is_joined or not (row.is_binary or is_utf8(reading.encoding)):
         return []
     return function_named(row.slicer)(stream, size, step, reading)
 

@@ -20,6 +20,9 @@ class Format(NamedTuple):
     # The reader of a binary format gets the whole file as it is, and finds its slice in `reading.share`.
     # Any other reader gets the bytes of its slice alone, in UTF-8.
     is_binary: bool = False
+    # A file that starts with this pattern is not plain text, so the build stops and gives the advice.
+    opening: bytes | None = None
+    advice: tuple[str, str] = ("", "")
 
 
 FORMATS = {
@@ -30,6 +33,24 @@ FORMATS = {
     "tsv": Format("delimited:read_tsv", ("tsv",)),
     "parquet": Format("columnar:read_parquet", ("parquet",), "columnar:parquet_borders", is_binary=True),
     "arrow": Format("columnar:read_arrow", ("arrow", "feather"), is_binary=True),
+    "wet": Format(
+        "wet:read",
+        ("wet",),
+        is_binary=True,
+        opening=rb"WARC/\d\.\d+\r?\n",
+        advice=(
+            "a WARC file, whose records hold a crawl's HTML and headers",
+            'Use the crawl\'s WET files, or extract the text first. If this is a WET file, set format = "wet".',
+        ),
+    ),
+    "wikiextractor": Format(
+        "wikiextractor:read",
+        opening=rb'\s*<doc id="[^"\n]*" [^\n]*title="',
+        advice=(
+            "WikiExtractor's <doc> elements, of which each is a document",
+            'Set format = "wikiextractor" to read them, or format = "text" to take the file as it stands.',
+        ),
+    ),
 }
 
 

@@ -3,7 +3,9 @@
 Cells are parsed as Latin-1, which keeps their UTF-8 bytes as they are and is the fastest way through `csv`.
 """
 
+import codecs
 import csv
+import functools
 import io
 import itertools
 import re
@@ -24,6 +26,9 @@ _SAMPLE_BYTES = 16 << 20  # How far the sample follows a quoted cell of many lin
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\uffff"  # Not in Latin-1. In a table with one column, commas are text.
 _QUOTED = re.compile(r'"[^"]*+"?|\n')  # And the line's end.
+_ESCAPED_CELL = re.compile(r'(^|\t)"([^"\\\t]*+\\["\\])++[^"\\\t]*+"(\t|$)')
+_QUOTE_ADVICE = 'Close the quote, and write one in a cell as "".'
+_ESCAPE_ADVICE = 'If a backslash escapes quotes here, as Spark and MySQL write them, set escape = "\\\\".'
 _COLUMN_NAME = re.compile(r"(?![\d\s.,-]+$)(\S+ ){0,3}\S*(?<![.!?])")
 
 Row = tuple[int, list[str] | str]  # The line on which it starts, and its cells or why it has none.
@@ -33,6 +38,7 @@ class Dialect(NamedTuple):
     delimiter: str
     has_quotes: bool = True
     skips_spaces: bool = False
+    escape: str | None = None
 
 
 class Layout(NamedTuple):
@@ -49,15 +55,22 @@ def read_tsv(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
 
 def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = False) -> Iterator[Batch]:
     csv.field_size_limit(MAX_CELL_BYTES)
-    blocks = (io.BytesIO(chunk.data) for chunk in chunks(stream, after_last_line, reading))
+    blocks = (io.BytesIO(_without_marks(chunk.data)) for chunk in chunks(stream, after_last_line, reading))
     lines = itertools.chain.from_iterable(io.TextIOWrapper(block, "latin-1", newline="\n") for block in blocks)
     sample = _sample(lines)
+    # A row that cannot be read gets this advice too, since a backslash before a quote is a likely cause.
+    may_escape = reading.settings.escape is None and any('\\"' in text for text in sample)
+    hint = f"{_ESCAPE_ADVICE} " * may_escape
     layout = _find_layout(sample, is_tsv, reading)
     if layout is None:
         if any(text.strip(f'{_DELIMITERS}" \t\n') for text in lines):
             raise reading.refusal(f"its first {len(sample):,} rows are empty", "Remove them.", 1)
         return
     dialect, header, header_line, width, columns = layout
+    if may_escape and dialect.delimiter == "\t":  # There, quotes that do not pair up would pass for text.
+        for line in (line for line, text in enumerate(sample, 1) if '\\"' in text and _ESCAPED_CELL.search(text)):
+            raise reading.refusal('a quoted cell holds \\"', f'{hint}If it is text, set escape = "".', line)
+    header_names, sorted_header = set(header), sorted(header)
     texts: list[bytes] = []
     starts: list[int] = []
     n_bytes = 0
@@ -66,12 +79,15 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
             if line < header_line and _n_filled(cells):
                 reading.pass_over(reading.file, "a row above the header", line)
         elif isinstance(cells, str):
-            reading.reject_record(line, f"broken quoting ({cells})", 'Close the quote, and write one in a cell as "".')
+            reading.reject_record(line, f"broken quoting ({cells})", hint + _QUOTE_ADVICE)
         elif len(cells) != width and (len(cells) < width or _n_filled(cells[width:])):
             if _n_filled(cells):
                 cause = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, not {width}"
-                reading.reject_record(line, cause, f"Put quotes around a cell that holds {dialect.delimiter!r}.")
-        elif width > 1 and cells == header:  # As left by joining files with `cat`.
+                reading.reject_record(line, cause, f"{hint}Put quotes around a cell that holds {dialect.delimiter!r}.")
+        elif cells[0] in header_names and sorted(cells) == sorted_header:
+            # Files that were joined with `cat` repeat their header, perhaps with the columns in another order.
+            columns = columns if cells == header else [cells.index(header[column]) for column in columns]
+            header = cells
             reading.pass_over(reading.file, "the header again", line)
         else:
             if len(columns) == 1:
@@ -84,6 +100,13 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
                 yield _checked(texts, starts, reading)
                 texts, starts, n_bytes = [], [], 0
     yield _checked(texts, starts, reading)
+
+
+def _without_marks(lines: bytes) -> bytes:
+    """Files that were joined with `cat` bring their byte-order marks along."""
+    if codecs.BOM_UTF8[0] not in lines:  # A single byte is found much faster.
+        return lines
+    return lines.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
 
 
 def _sample(lines: Iterator[str]) -> list[str]:
@@ -115,9 +138,15 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
         options = {"delimiter": dialect.delimiter, "quoting": quoting, "skipinitialspace": dialect.skips_spaces}
         replayed = (again.popleft() for _ in range(len(again)))
         noted = itertools.filterfalse(taken.append, itertools.chain(replayed, source))  # No Python call for each line.
+        prepared = map(functools.partial(_only_escapes, dialect), noted) if dialect.escape else noted
         try:
-            for cells in csv.reader(noted, strict=True, **options):  # type: ignore[arg-type]
-                if len(taken) > 1 and dialect.delimiter == "\t" and _are_whole_rows(taken, cells):
+            for cells in csv.reader(prepared, strict=True, escapechar=dialect.escape, **options):  # type: ignore[arg-type]
+                if (
+                    len(taken) > 1
+                    and dialect.delimiter == "\t"
+                    and not dialect.escape
+                    and _are_whole_rows(taken, cells)
+                ):
                     yield from enumerate((text.removesuffix("\n").split("\t") for text in taken), line)
                 else:
                     yield line, cells
@@ -131,6 +160,21 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
             again.extendleft(reversed(taken[1:]))
             taken.clear()
             line += 1
+
+
+def _only_escapes(dialect: Dialect, text: str) -> str:
+    """Prepare a line for `csv`, which drops every escape sign. Spark leaves `C:\\new` as it is, and `\\N` is null."""
+    sign, delimiter = dialect.escape or "", dialect.delimiter
+    if sign not in text:
+        return text
+
+    def prepared(pair: re.Match[str]) -> str:
+        before, after = text[pair.start() - 1 : pair.start()], text[pair.end() : pair.end() + 1]
+        if pair[1] == "N" and before in delimiter and after in (delimiter, "\n", ""):
+            return ""
+        return pair[0] if pair[1] in (sign, '"', "\n", delimiter) else sign + pair[0]
+
+    return re.sub(f"{re.escape(sign)}(.)", prepared, text, flags=re.DOTALL)
 
 
 def _are_whole_rows(lines: list[str], cells: list[str]) -> bool:
@@ -147,9 +191,12 @@ def _explain(error: csv.Error) -> str:
 
 
 def _find_layout(sample: list[str], is_tsv: bool, reading: Reading) -> Layout | None:
-    """None for a file without rows."""
+    """Find the delimiter, the header and the text columns. A file without rows has no layout."""
     settings = reading.settings
-    dialects = {delimiter: _dialect(sample, delimiter) for delimiter in (*_DELIMITERS, _NO_DELIMITER)}
+    escape = settings.escape or None
+    dialects = {
+        delimiter: _dialect(sample, Dialect(delimiter, escape=escape)) for delimiter in (*_DELIMITERS, _NO_DELIMITER)
+    }
     one_column = dialects["\t" if is_tsv else _NO_DELIMITER]  # TSV keeps its own rule for quotes.
     tables = {dialect: _first_rows(sample, dialect) for dialect in dialects.values()}
     if any(not rows and _is_sound(sample, dialect) for dialect, rows in tables.items()):
@@ -161,7 +208,7 @@ def _find_layout(sample: list[str], is_tsv: bool, reading: Reading) -> Layout | 
     # Without a name to go by, commas in a TSV file are text.
     usable = [dialect for dialect, rows in tables.items() if rows and (dialect == one_column or not is_tsv)]
     if not usable:
-        raise reading.refusal("broken quoting", 'Close the quote, and write one in a cell as "".', 1)
+        raise reading.refusal("broken quoting", f"{_QUOTE_ADVICE} {_ESCAPE_ADVICE}", 1)
     dialect = max(usable, key=lambda dialect: (_regularity(tables[dialect]), dialect == one_column))
     return _layout_by_place(dialect, tables[dialect], reading)
 
@@ -175,18 +222,20 @@ def _is_sound(lines: list[str], dialect: Dialect) -> bool:
     return all(isinstance(cells, list) for _, cells in _rows(lines, dialect))
 
 
-def _dialect(sample: list[str], delimiter: str) -> Dialect:
+def _dialect(sample: list[str], plain: Dialect) -> Dialect:
+    """Whether a table with this delimiter has quoting, and a space after each delimiter."""
+    delimiter = plain.delimiter
     if delimiter == "\t":
         try:
-            deque(csv.reader(sample, delimiter=delimiter, strict=True), maxlen=0)
+            deque(csv.reader(sample, delimiter=delimiter, escapechar=plain.escape, strict=True), maxlen=0)
         except csv.Error as error:
-            return Dialect(delimiter, has_quotes="end of data" in str(error))  # The sample may end inside a cell.
-        return Dialect(delimiter)
+            return plain._replace(has_quotes="end of data" in str(error))  # The sample may end inside a cell.
+        return plain
     if not any(f"{delimiter} " in text for text in sample):
-        return Dialect(delimiter)
-    first_lines = (sample[line - 1] for line, _ in _first_rows(sample, Dialect(delimiter, skips_spaces=True)))
+        return plain
+    first_lines = (sample[line - 1] for line, _ in _first_rows(sample, plain._replace(skips_spaces=True)))
     later_cells = [cell for text in first_lines for cell in _QUOTED.sub("", text).split(delimiter)[1:] if cell]
-    return Dialect(delimiter, skips_spaces=bool(later_cells) and all(cell[0] == " " for cell in later_cells))
+    return plain._replace(skips_spaces=bool(later_cells) and all(cell[0] == " " for cell in later_cells))
 
 
 def _first_rows(sample: list[str], dialect: Dialect) -> list[tuple[int, list[str]]]:

@@ -1,15 +1,18 @@
-"""JSON Lines, and JSON files that hold an array or a single object."""
+"""JSON Lines, and JSON files that hold an array, objects one after another, or records under a key."""
 
+import codecs
 import functools
 import io
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from tok_assets.runtime.pool import batched
+from tok_assets.sources import names
 from tok_assets.sources.archives import read_whole
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import join_fields, missing_field, not_text
@@ -17,6 +20,7 @@ from tok_assets.sources.settings import Field
 from tok_assets.sources.state import Reading
 from tok_assets.sources.streams import (
     BLOCK_BYTES,
+    HEAD_BYTES,
     after_last_line,
     byte_borders,
     chunks,
@@ -26,6 +30,8 @@ from tok_assets.sources.streams import (
 )
 
 _ANY = msgspec.json.Decoder()
+_VALUES, _ARRAYS = msgspec.json.Decoder(msgspec.Raw), msgspec.json.Decoder(list[msgspec.Raw])
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 # Python's json.dumps writes these, though JSON has no such numbers.
 _NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 _KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
@@ -43,14 +49,17 @@ def holds_lines(head: bytes, fields: tuple[Field, ...]) -> bool:
     return not newline or not first.rstrip().endswith((b"{", b"[", b",")) or rest.startswith(b"{")
 
 
-def looks_like_records(head: bytes) -> bool:
-    if not re.match(rb'\s*\{\s*"[^"\n]+"\s*:', head[:200]):
+def looks_like_records(head: bytes, fields: tuple[Field, ...], *, is_txt: bool) -> bool:
+    """Whether text that starts like this is JSON records. A .txt file may be one document that starts with JSON."""
+    if not re.match(rb'\s*(\[\s*)?\{\s*"[^"\n]+"\s*:', head[:200]):
         return False
-    first, newline, _ = head.lstrip().partition(b"\n")
+    if re.search(rb'"%b"\s*:\s*"' % re.escape(str(fields[0]).encode()), head):
+        return True
+    first, newline, rest = head.lstrip().partition(b"\n")
     try:
-        return isinstance(_decode(first, _ANY)[0], dict)
-    except (ValueError, RecursionError):
-        return not newline and len(head) >= 1 << 13  # The first record is longer than the head.
+        return isinstance(_decode(first, _ANY.decode)[0], dict) and (not is_txt or rest.startswith(b'{"'))
+    except (ValueError, RecursionError):  # The first record may be longer than the head.
+        return first.startswith(b"{") and not newline and len(head) >= HEAD_BYTES
 
 
 def borders(stream: io.BufferedReader, size: int, step: int, reading: Reading) -> list[int]:
@@ -70,29 +79,54 @@ def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
         if len(records) == n_lines:
             yield reading.batch([(record.text or "").encode() for record in records], range(line, line + n_lines))
         else:  # Blank lines, NaN or a fault: look at each line.
-            numbered = enumerate(data.split(b"\n"), line)
-            yield _read_each(((number, raw) for number, raw in numbered if raw and not raw.isspace()), reading)
+            # Files that were joined with `cat` bring their byte-order marks along.
+            numbered = enumerate((raw.removeprefix(codecs.BOM_UTF8) for raw in data.split(b"\n")), line)
+            filled = ((number, raw) for number, raw in numbered if raw and not raw.isspace())
+            yield _read_each(filled, reading, is_whole_file=line == 1 and b"\n" not in data.strip())
 
 
 def read_array(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     data = read_whole(stream, reading)
-    decoder = msgspec.json.Decoder(list[msgspec.Raw] if re.match(rb"\s*\[", data) else msgspec.Raw)
+    is_array = re.match(rb"\s*\[", data)
     try:
-        records, data = _decode(data, decoder)
+        values, data = _decode(data, (_ARRAYS if is_array else _VALUES).decode_lines)
     except (ValueError, RecursionError) as error:
         place = re.search(r"\(byte (\d+)\)", str(error))
         line = data.count(b"\n", 0, int(place[1]) if place else len(data)) + 1
-        raise reading.refusal(*_broken(error), line) from None
+        cause, fix = _broken(error)
+        raise reading.refusal(cause, fix + _or_as_text(reading), line) from None
+    lists = values if is_array else [_records_in(value, reading) for value in values]
+    records = lists[0] if len(lists) == 1 else [record for each in lists for record in each]
+    is_whole_file = not is_array and len(values) == len(records) == 1 and records[0] is values[0]
     at = counted = 0
     line, view = 1, np.frombuffer(data, np.uint8)
-    for batch in batched(records if isinstance(records, list) else [records], len, BLOCK_BYTES):
+    for batch in batched(records, len, BLOCK_BYTES):
         starts = []
         for record in batch:
             starts.append(max(data.find(memoryview(record)[:16], at), at))
             at = starts[-1] + len(record)
         line_ends = counted + np.flatnonzero(view[counted : starts[-1]] == ord("\n"))
-        yield _read_each(zip((line + np.searchsorted(line_ends, starts)).tolist(), batch, strict=True), reading)
+        lines = (line + np.searchsorted(line_ends, starts)).tolist()
+        yield _read_each(zip(lines, batch, strict=True), reading, is_whole_file=is_whole_file)
         line, counted = line + len(line_ends), starts[-1]
+
+
+def _records_in(value: msgspec.Raw, reading: Reading) -> list[msgspec.Raw]:
+    """The list that `records` names in an object. An object without that key is itself a record."""
+    if not (path := reading.settings.records):
+        return [value]
+    try:
+        inner = _OBJECT.decode(value)
+        *parents, last = [path] if path in inner else path.split(".")
+        for key in parents:
+            inner = _OBJECT.decode(inner[key])
+        found = inner[last]
+    except (KeyError, ValueError):
+        return [value]
+    try:
+        return _ARRAYS.decode(found)
+    except ValueError:
+        raise reading.refusal(f"{path!r} holds no list", "Set `records` to the key of the list of records.") from None
 
 
 @functools.cache
@@ -105,7 +139,7 @@ def _field_decoder(fields: tuple[Field, ...]) -> msgspec.json.Decoder[Any] | Non
     )
 
 
-def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Reading) -> Batch:
+def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Reading, *, is_whole_file: bool) -> Batch:
     texts, lines = [], []
     fields = reading.settings.fields
     decoder = _field_decoder(fields)
@@ -114,7 +148,9 @@ def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Read
             texts.append(_document(raw, fields, decoder))
             lines.append(line)
         except _BadRecord as error:
-            reading.reject_record(line, *error.args)
+            cause, fix = error.args
+            fix = _records_advice(raw, reading) + fix + _or_as_text(reading) if is_whole_file else fix
+            reading.reject_record(line, cause, fix)
         except (ValueError, RecursionError) as error:
             reading.reject_record(
                 line, *(_broken(error) if first_bad_byte(bytes(raw)) is None else not_in_encoding(reading))
@@ -122,33 +158,54 @@ def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Read
     return reading.batch(texts, lines)
 
 
+def _records_advice(whole: bytes | msgspec.Raw, reading: Reading) -> str:
+    """Offer the key of the longest list in a .json file's only object."""
+    record = _decode(bytes(whole), _ANY.decode)[0]
+    lists = {key: len(value) for key, value in _fields(record) if isinstance(value, list) and value}
+    if not lists or not _is_json_file(reading):
+        return ""
+    key = json.dumps(max(lists, key=lists.__getitem__), ensure_ascii=False)
+    return f"If {key} holds the documents, set records = {key}. "
+
+
+def _or_as_text(reading: Reading) -> str:
+    fix = ' To read files such as package.json as they stand, set format = "text", or else `exclude` them.'
+    return fix if _is_json_file(reading) else ""
+
+
+def _is_json_file(reading: Reading) -> bool:
+    return names.extension(names.unwrap(reading.file)[0]) == "json" or reading.settings.format == "json"
+
+
 def _document(raw: bytes | msgspec.Raw, fields: tuple[Field, ...], decoder: msgspec.json.Decoder[Any] | None) -> bytes:
-    if decoder:  # It skips other fields unchecked, so it decides here too: a record's fate is not its neighbours'.
+    # The quick decoder does not check the other fields. It is tried here too, so that a record passes or fails
+    # whatever else is in its chunk.
+    if decoder:
         try:
             return (decoder.decode(raw).text or "").encode()
         except ValueError:
             pass
-    record, _ = _decode(bytes(raw), _ANY)
+    record, _ = _decode(bytes(raw), _ANY.decode)
     values = [record] if record is None or isinstance(record, str) else [_text(record, name) for name in fields]
     return join_fields([(value or "").encode() for value in values])
 
 
-def _decode(raw: bytes, decoder: msgspec.json.Decoder[Any]) -> tuple[Any, bytes]:
+def _decode(raw: bytes, decode: Callable[[bytes], Any]) -> tuple[Any, bytes]:
     """The value, and the JSON that it was decoded from."""
     try:
-        return decoder.decode(raw), raw
+        return decode(raw), raw
     except msgspec.DecodeError:
         if b"NaN" not in raw and b"Infinity" not in raw:
             raise
         repaired = _NOT_A_NUMBER.sub(lambda match: match[1] or b"null", raw)
-        return decoder.decode(repaired), repaired
+        return decode(repaired), repaired
 
 
 def _text(record: Any, field: Field) -> str | None:
     if isinstance(field, int):
         cells = list(record.values()) if isinstance(record, dict) else record
         if not isinstance(cells, list) or field > len(cells):
-            raise _BadRecord(*missing_field(field, _paths(record)))
+            raise _BadRecord(*missing_field(field, dict(_fields(record))))
         value = cells[field - 1]
     elif isinstance(record, dict) and field in record:
         value = record[field]
@@ -157,16 +214,20 @@ def _text(record: Any, field: Field) -> str | None:
         for key in field.split("."):
             if value is not None:
                 if not isinstance(value, dict) or key not in value:
-                    raise _BadRecord(*missing_field(field, _paths(record)))
+                    raise _BadRecord(*missing_field(field, dict(_fields(record))))
                 value = value[key]
     if value is not None and not isinstance(value, str):
         raise _BadRecord(*not_text(field, _KINDS[type(value)]))
     return value
 
 
-def _paths(record: Any) -> Iterator[str]:
+def _fields(record: Any) -> Iterator[tuple[str, Any]]:
+    """A record's keys and values, with dotted paths for those one level down."""
     for key, value in record.items() if isinstance(record, dict) else ():
-        yield from (f"{key}.{inner}" for inner in value) if isinstance(value, dict) and value else [key]
+        if isinstance(value, dict) and value:
+            yield from ((f"{key}.{name}", inner) for name, inner in value.items())
+        else:
+            yield key, value
 
 
 def _broken(error: Exception) -> tuple[str, str]:

@@ -23,6 +23,7 @@ from tok_assets.sources.streams import (
     too_large,
 )
 
+_MANY_MARKERS = 20
 _BLANK_LINE = re.compile(rb"\n[ \t]*\r?\n")
 _BETWEEN_PARAGRAPHS = re.compile(rb"(\n(?:[ \t]*+\n)++)")
 _LEADING_BLANK_LINES = re.compile(rb"(?:[ \t]*+\n)*+")
@@ -59,6 +60,8 @@ def read(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     long: _LongDocument | None = None
     for chunk in chunks(stream, _border_finder(split, marker), reading, find_pause):
         data, line, goes_on = chunk.data, chunk.line, chunk.goes_on
+        if line == 1 and reading.at_start and not marker and reading.settings.marker is None:
+            _refuse_unused_markers(data, reading)
         if line == header:
             data, line = data.partition(b"\n")[2], line + 1
         if _has(data, marker):
@@ -79,6 +82,13 @@ def read(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
         yield reading.batch(texts, lines) if is_valid else only_utf8(texts, lines, reading, by_line=True)
         if long:
             yield from long.piece(opening, long.line, is_last=False)
+
+
+def _refuse_unused_markers(data: bytes, reading: Reading) -> None:
+    """Outside .txt files the marker is plain text, but where it ends many lines it likely divides documents."""
+    if _has(data, END_OF_TEXT.encode()) and data.count(f"{END_OF_TEXT}\n".encode()) >= _MANY_MARKERS:
+        fix = f'Set marker = "{END_OF_TEXT}" to divide documents there, or marker = "" to keep it as text.'
+        raise reading.refusal(f"{END_OF_TEXT} ends many of its lines", fix)
 
 
 @dataclass
