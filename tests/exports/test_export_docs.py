@@ -23,7 +23,7 @@ def test_every_format_and_option_has_its_row():
 
 def test_the_export_commands_and_settings_work(project):
     project.add_sample().configure(TRAINED + snippets("toml")[0]).command("build")
-    for line in snippets("sh")[0].splitlines():
+    for line in "".join(snippets("sh")).splitlines():
         project.command(*shlex.split(line)[1:])
     for name in "megatron/train.idx", "nanogpt/val.bin", "datatrove/train/train_000001.ds":
         assert (project.root / "exports" / name).stat().st_size

@@ -1,8 +1,10 @@
+import gzip
 import json
 import os
 import tracemalloc
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from export_files import datatrove_documents, ended, llmc_ids, megatron_documents, texts
 from hypothesis import given, settings
@@ -63,6 +65,51 @@ def test_npy_and_examples_equal_the_readers(tmp_path, export, small_steps, docs,
     (examples,) = export("examples", file, max_seq_len=width, seed=3)
     lines = [json.loads(line) for line in examples.path.read_text().splitlines()]
     assert lines == [{"input_id": ids} for ids in as_lists(file.examples(width, seed=3))]
+
+
+@settings(quick, max_examples=15)
+@given(corpora, start_tokens, st.sampled_from([259, 70_000]), st.sampled_from([0, 40]))
+def test_olmo_has_bare_ids_and_each_documents_span(tmp_path, export, small_steps, docs, bos, vocab_size, shard_tokens):
+    file, found = write_file(tmp_path / "a.h5", docs, bos=bos, vocab_size=vocab_size), []
+    for shard in export("olmo", file, shard_tokens=shard_tokens):
+        ids = np.memmap(shard.path, "<u2" if vocab_size == 259 else "<u4", "r").tolist()
+        spans = gzip.decompress(shard.path.with_suffix(".csv.gz").read_bytes()).splitlines()
+        found += [ids[slice(*map(int, span.split(b",")))] for span in spans]
+        assert len(ids) == shard.n_tokens
+    assert found == ended(docs, bos)
+
+
+@settings(quick, max_examples=30)
+@given(corpora, start_tokens, st.integers(1, 16), st.sampled_from(["yes", "no"]))
+def test_parquet_rows_hold_every_document(tmp_path, export, small_steps, monkeypatch, docs, bos, length, shuffle):
+    monkeypatch.setattr("tok_assets.exports.formats.parquet.GROUP_TOKENS", 9)
+    file, documents = write_file(tmp_path / "a.h5", docs, bos=bos), ended(docs, bos)
+    shards = export("parquet", file, shard_tokens=50)
+    rows = [row for shard in shards for row in pq.read_table(shard.path).to_pylist()]
+    assert rows == [{"input_ids": ids, "labels": [-100, *ids[1:]]} for ids in documents]
+
+    (packed,), pieces = export("parquet", file, packing="whole", max_seq_len=length, shuffle=shuffle), []
+    for row in pq.read_table(packed.path).to_pylist():
+        assert sum(row["seq_lengths"]) == len(row["input_ids"]) <= length
+        own = as_lists(np.split(np.array(row["input_ids"]), np.cumsum(row["seq_lengths"])[:-1]))
+        assert row["labels"] == [label for ids in own for label in (-100, *ids[1:])]
+        pieces += own
+    assert sorted(pieces) == sorted(ids[at : at + length] for ids in documents for at in range(0, len(ids), length))
+
+
+def test_parquet_says_how_full_its_rows_are_and_what_a_trainer_would_cut(tmp_path, export, monkeypatch):
+    file = write_file(tmp_path / "a.h5", ["a" * 1499, "b" * 299, "c" * 99])
+    export("parquet", file, packing="whole", max_seq_len=1000)
+    assert export.report.notices == (
+        "train has 2 rows, 95.0% full. Documents over 1,000 tokens, which go on in other rows: 1.",
+    )
+    export("parquet", file)
+    assert "max_length=None" in export.said
+    export("megatron", file, packing="whole")
+    assert "`packing` is for parquet only" in export.said
+    monkeypatch.setattr("tok_assets.exports.formats.parquet.MOST_ROW_TOKENS", 1499)
+    with pytest.raises(UserError, match="a document has 1,500"):
+        export("parquet", file)
 
 
 def test_text_is_the_same_from_workers(tmp_path, export, monkeypatch):

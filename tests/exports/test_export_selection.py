@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from export_files import ended, megatron_documents, texts
 from hypothesis import given, settings
@@ -31,6 +32,8 @@ def tokens_by_letter(format, path):
     """Separators are counted, as a mixture counts them."""
     if format == "npy":
         documents = ["".join(chr(token) for token in row if token < 256) for row in np.load(path)]
+    elif format == "parquet":
+        documents = [bytes(ids[:-1]).decode() for ids in pq.read_table(path)["input_ids"].to_pylist()]
     elif format == "text":
         documents = path.read_text().split("<|endoftext|>\n")[:-1]
     else:
@@ -63,7 +66,7 @@ def test_counts_of_tokens_take_suffixes_in_the_settings(tmp_path):
     assert (options.max_tokens, options.shard_tokens) == (1_500_000_000, 1_000_000)
 
 
-@pytest.mark.parametrize("format", ["megatron", "nanogpt", "datatrove", "npy", "text"])
+@pytest.mark.parametrize("format", ["megatron", "nanogpt", "datatrove", "olmo", "parquet", "npy", "text"])
 def test_the_files_hold_the_shares_of_the_mixture(tmp_path, export, files, format):
     held_out = write_file(tmp_path / "a.validation.h5", ["v" * 50], split="validation")
     train, validation = export(format, *files, held_out, mix=MixSettings(WEIGHTS, "50k"), max_seq_len=400)

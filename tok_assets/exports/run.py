@@ -89,6 +89,8 @@ def _write(
 ) -> Report:
     target, write = FORMATS[format], import_module(f"tok_assets.exports.formats.{format}").write
     notices: list[str] = []
+    if options.packing != "none" and not target.packs_rows:
+        notices.append(f"`packing` is for parquet only, and is not used for {format}.")
     mix = Mixture.read(mix).settings if isinstance(mix, Path) else mix
     selections = select(files, target, options, mix, notices.append)
     if any(selection.is_scattered for selection in selections) and not options.max_tokens:

@@ -21,7 +21,7 @@ from tok_assets.training.reader import Documents, TokenFile
 from tok_assets.training.shuffle import shuffled
 
 BATCH_DOCS = 1 << 17
-RUN_TOKENS = 2048  # About an ordinary document, which a shuffle does not take apart at all.
+RUN_TOKENS = 4096  # About a long article, which a shuffle does not take apart at all.
 LEAST_RUNS = 4096  # A corpus gives at least this many runs, or else single documents, so that a sample stays fair.
 SHUFFLED_TOKENS = 1 << 22  # The most that is shuffled in memory at a time.
 

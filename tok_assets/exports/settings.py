@@ -44,7 +44,10 @@ class ExportOptions:
             "parse": str,
         },
     )
-    max_seq_len: int = field(default=512, metadata={"help": "npy and examples: most ids in a row."})
+    packing: Literal["none", "whole"] = field(
+        default="none", metadata={"help": "parquet: a document a row, or whole documents packed by best fit."}
+    )
+    max_seq_len: int = field(default=512, metadata={"help": "npy, examples and packed parquet: most ids in a row."})
     marker: str = field(default="<|endoftext|>", metadata={"help": "text: what ends each document."})
     lossy_text: bool = field(
         default=False, metadata={"help": "text: accept what a tokenizer that changes text, such as BERT's, decodes."}

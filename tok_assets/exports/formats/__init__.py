@@ -11,6 +11,7 @@ class Format(NamedTuple):
     needs_validation: bool = False
     needs_whole_batch: bool = False  # Each file must hold more than `batch_tokens`.
     cuts_documents: bool = False  # A document ends at `max_seq_len`.
+    packs_rows: bool = False  # It follows the option `packing`.
     finds_eos_token: bool = False  # The trainer takes the tokenizer's `eos_token` for the end of a document.
     caches: tuple[str, ...] = ()  # Globs of what trainers derive from a file, and would reuse after it has changed.
 
@@ -23,6 +24,8 @@ FORMATS = {
     "nanogpt": Format(needs_validation=True),
     "llmc": Format(read_in_order=True, needs_validation=True, needs_whole_batch=True),
     "datatrove": Format(read_in_order=True, finds_eos_token=True),
+    "olmo": Format(),
+    "parquet": Format(packs_rows=True),
     "npy": Format(cuts_documents=True),
     "examples": Format(),
     "text": Format(),
