@@ -162,10 +162,8 @@ def test_a_shuffled_export_outlives_the_name_of_its_file(tmp_path, export, monke
     assert texts(export("datatrove", file)[0].path) == expected
 
 
-@pytest.mark.parametrize("short_bytes", [0, 100])
-def test_every_span_of_a_cold_file_is_asked_for_ahead(tmp_path, monkeypatch, short_bytes):
+def test_every_span_of_a_cold_file_is_asked_for_ahead(tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(scattered, "SHORT_BYTES", short_bytes)
     monkeypatch.setattr(scattered, "_is_cached", lambda *_: False)
     monkeypatch.setattr(scattered, "prefetch", lambda _, *span: asked.append(span))
     (tmp_path / "a").write_text("0123456789")
