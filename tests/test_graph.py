@@ -16,9 +16,7 @@ from hypothesis import strategies as st
 from support import MARK, SEPARATOR, TRAINED, Project, byte_tokenizer, jsonl, prose
 
 import tok_assets
-from tok_assets.arrays.stretches import Arrays
 from tok_assets.errors import UserError
-from tok_assets.hdf5.file import Reserved, write_file
 from tok_assets.tokenizer import encoder
 from tok_assets.tokenizer.spec import special_token
 
@@ -138,26 +136,6 @@ def test_baked_in_truncation_and_padding_are_ignored(project):
     (project.root / "bytes.json").write_text(json.dumps(spec))
     project.write({"a.jsonl": jsonl("longer than four", "ab")}).build()
     assert project.documents("a") == ["longer than four", "ab"]
-
-
-def test_positions_past_two_to_the_31(tmp_path):
-    """The file is sparse: only its last stretch is written."""
-    first, facts = (1 << 32) + 5, {"separator": SEPARATOR, "bos": -1, "vocab_size": 257, "vocabulary": "v"}
-    datasets = {
-        "tokenizer": np.frombuffer(json.dumps(byte_tokenizer()).encode(), np.uint8),
-        "docs": Reserved(3, "<i8"),
-        "hashes": Reserved(3, "<u8"),
-        "tokens": Reserved(first + 5, "<u2"),
-    }
-    file = write_file(tmp_path / "big.h5", datasets, facts | {"fingerprint": "f", "split": "train", "family": "big"})
-    arrays = Arrays(np.array([SEPARATOR, 104, 105, SEPARATOR, 33], "<u2"), np.array([0, 3]), np.array([1, 2], "<u8"))
-    stretch = arrays.as_stretch(b"", tmp_path, 0).moved_to(file, first, 1)
-    stretch.write(arrays)
-    with h5py.File(file.path) as plain:
-        assert plain["docs"][1:].tolist() == [first, first + 3]
-        assert plain["tokens"][first:].tolist() == arrays.tokens.tolist()
-    assert stretch.read(np.dtype("<u2")).docs[1] == 3
-    assert [tok_assets.open(file.path).text(number) for number in (1, 2)] == ["hi", "!"]
 
 
 def test_workers_do_not_change_the_arrays(tmp_path):

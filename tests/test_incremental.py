@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import BYTES, TRAINED, Project, jsonl, prose
 
-from tok_assets.arrays import batches
+from tok_assets.arrays.encoding import Encoding
 from tok_assets.errors import UserError
 from tok_assets.sources import opening
 
@@ -103,17 +103,17 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(project):
 def test_an_interrupted_run_resumes_and_leaves_one_file(project, shrink, monkeypatch):
     shrink(1024)
     project.write({"a.jsonl": jsonl(*prose(400))})
-    encode_section = batches.encode_section
+    encode = Encoding.encode
     for _ in range(3):
         budget = iter(range(15))
 
         def encode_some(*arguments, budget=budget):
             if next(budget, None) is None:
                 raise UserError("stopped")
-            return encode_section(*arguments)
+            return encode(*arguments)
 
         with monkeypatch.context() as patch, pytest.raises(UserError, match="stopped"):
-            patch.setattr(batches, "encode_section", encode_some)
+            patch.setattr(Encoding, "encode", encode_some)
             project.build()
         assert len(list(project.out.glob("work/*/*"))) <= 2 and not (project.out / "tokens").exists()
     assert project.build().outcomes["tokens", "a"].reused_share > 0.3

@@ -1,4 +1,4 @@
-"""The pool, and batches that end in any order."""
+"""The pool and its workers."""
 
 import json
 import os
@@ -11,7 +11,6 @@ import pytest
 import tokenizers
 from support import BYTES, MARK, jsonl, prose
 
-from tok_assets.arrays import batches
 from tok_assets.runtime import pool
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.settings import ComputeSettings
@@ -42,23 +41,6 @@ with suppress(KeyError):
     list(pool.map(time.sleep, one_item()))
 pool.close()
 """
-
-
-def test_batches_that_end_before_earlier_ones_wait_in_work_files(project, shrink, monkeypatch):
-    shrink()
-    texts, in_order, waiting = prose(60), Pool.map, []
-
-    def last_first(self, function, items, *more, **options):
-        if getattr(function, "func", None) is not batches.encode_batch:
-            return in_order(self, function, items, *more, **options)
-        done = [function(item) for item in reversed(list(items))]
-        waiting.extend(project.out.glob("work/*/*.ids"))
-        return (each for each in reversed(done))
-
-    monkeypatch.setattr(Pool, "map", last_first)
-    project.write({"a.jsonl": jsonl(*texts, *texts)}).build()
-    assert project.documents("a") == texts * 2
-    assert len(waiting) > 10 and not any(path.exists() for path in waiting)
 
 
 def test_closing_after_a_failure_is_quiet():
@@ -116,7 +98,7 @@ def test_workers_list_a_large_folder_and_name_what_they_leave_out(project):
     assert "its files changed" in project.command("status").said
 
 
-def test_workers_ask_for_the_tokenizer_of_small_corpora(project, monkeypatch):
+def test_workers_find_the_tokenizer_of_small_corpora(project, monkeypatch):
     monkeypatch.setattr(pool, "INLINE_BYTES", 0)
     corpora = {f"c{number}": prose(3, seed=number) for number in range(12)}
     project.configure(BYTES + TWO_WORKERS).write({f"{name}.jsonl": jsonl(*corpora[name]) for name in corpora}).build()

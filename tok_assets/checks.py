@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tok_assets.arrays import rank_map as rank
-from tok_assets.arrays.batches import Job
 from tok_assets.arrays.options import TokensOptions
-from tok_assets.arrays.tokens import engine_for, reference_for
+from tok_assets.arrays.tokens import reference_for
+from tok_assets.arrays.verify import reference_ids
 from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import Damaged
@@ -120,9 +120,7 @@ def sample_matches_reference(subject: Subject) -> str | None:
     if reference := local_reference(subject.run, tokenizer, options):
         encoded = reference.encode([*texts.values()])
     else:
-        job = Job(subject.tokens, corpus.folder, engine_for(tokenizer, options))
-        encode = functools.partial(_reference_ids, job)
-        (encoded,) = subject.run.pool.map(encode, [[*texts.values()]], in_threads=tokenizer.facts.needs_threads)
+        encoded = reference_ids(subject.tokens, tokenizer, options, [*texts.values()], subject.run.pool)
     references = dict(zip(texts, encoded, strict=True))
     for number, ids, starts in subject.sample:
         if number in references:
@@ -139,10 +137,6 @@ def local_reference(run: Run, tokenizer: Tokenizer, options: TokensOptions) -> R
     return run.once(
         ("reference", tokenizer.fingerprint, options.parses_special), lambda: reference_for(tokenizer, options)
     )
-
-
-def _reference_ids(job: Job, texts: list[str]) -> list[Ids]:
-    return job.encoder.reference.encode(texts)
 
 
 def counts_sum_to_length(subject: Subject) -> str | None:

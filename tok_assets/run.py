@@ -8,8 +8,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple, Self, TypeVar
 
 from tok_assets.arrays.options import TokensOptions
-from tok_assets.arrays.stretches import DamagedFile
-from tok_assets.errors import UserError, suggestion
+from tok_assets.errors import DamagedFile, UserError, suggestion
 from tok_assets.runtime.pool import Pool, batched
 from tok_assets.runtime.progress import Progress
 from tok_assets.settings import Settings
@@ -149,7 +148,7 @@ class Run:
         try:
             return work()
         except DamagedFile as error:
-            self.store.mark_damaged(error.path)
+            self.store.mark_damaged(error.place)
             raise
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

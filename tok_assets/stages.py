@@ -96,7 +96,6 @@ def current_tokens(run: Run, names: Bundle, tokenizer: Tokenizer) -> list[ArrayF
     def prepare() -> None:
         """While the corpus is read, a core may be idle; afterwards all would wait for these."""
         checks.local_reference(run, tokenizer, run.tokens_options(names[0]))
-        pack.prepare_workers(tokenizer, run.pool)
 
     run.once("prepare", lambda: run.in_background(prepare))
     return save_checked(run, [plan_tokens(run, corpus, tokenizer) for corpus in current_corpora(run, names)])

@@ -42,7 +42,7 @@ def test_a_cluster_gives_the_local_arrays_though_a_worker_is_killed(grown, clust
     (grown.out / "tokens" / "a.h5").unlink()
 
     with building(grown) as process:
-        wait_for_file(grown, process, "work/tokens-*/*.relay")
+        wait_for_file(grown, process, "work/tokens-*/*.h5")
         workers[0].kill()
         assert process.wait(150) == 0, process.said()
     assert "Remove worker" in scheduler.said()
@@ -59,7 +59,7 @@ def test_a_cluster_takes_small_corpora_in_bundles(grown, cluster):
 
 def test_a_lost_scheduler_is_one_plain_error(grown, cluster):
     with building(grown) as process:
-        wait_for_file(grown, process, "work/tokens-*/*.relay")
+        wait_for_file(grown, process, "work/tokens-*/*.h5")
         cluster[0].kill()
         assert process.wait(150) == 1, process.said()
     assert "Traceback" not in process.said(), process.said()

@@ -18,7 +18,7 @@ from tok_assets.runtime.pool import INLINE_BYTES
 
 def test_kills_leave_whole_files_and_no_workers_and_the_next_run_resumes(grown):
     generator, codes = random.Random(4), []
-    for moment in ("corpus/a/*.partial", "corpus/a/*.partial", "work/tokens-*/*.relay", "work/*/adaptive-*.h5"):
+    for moment in ("corpus/a/*.partial", "corpus/a/*.partial", "work/tokens-*/*.h5", "work/*/adaptive-*.h5"):
         known = set(leftovers(grown))
         with building(grown) as process:
             wait_for(lambda: set(grown.out.glob(moment)) - known or process.poll() is not None, moment, 0.002)  # noqa: B023

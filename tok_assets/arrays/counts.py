@@ -1,13 +1,18 @@
-"""The `counts` stage: how often each id occurs in a tokens file."""
+"""The `counts` stage: how often each id occurs in a tokens file.
+
+The `tokens` stage counts as it writes, into the dataset `id_counts`. The ids are read again only if that is
+damaged, or if the file is of the first release.
+"""
 
 import functools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import xxhash
 
-from tok_assets.arrays.plan import Plan, Written, pass_over
-from tok_assets.arrays.stretches import SLICE_TOKENS, Stretch, in_batches, read_in_turn
+from tok_assets.arrays.output import Written, new_path
+from tok_assets.arrays.parts import StoredPart, parts_of
+from tok_assets.arrays.plan import Plan
 from tok_assets.hdf5.file import ArrayFile, write_file
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.runtime.fingerprints import fingerprint
@@ -21,35 +26,51 @@ def counts_fingerprint(tokens: str) -> str:
     return fingerprint("counts", COUNTS_VERSION, tokens)
 
 
-def plan_counts(name: str, tokens: ArrayFile, pool: Pool, progress: Progress) -> Plan:
-    write = pass_over(tokens, functools.partial(_write, tokens), "Counting", pool, progress)
-    return Plan("counts", name, counts_fingerprint(tokens.fingerprint), write)
-
-
-def _write(tokens: ArrayFile, pool: Pool, advance: Advance, path: Path) -> Written:
-    attributes = {key: tokens.attributes[key] for key in ("vocab_size", "vocabulary", "split")}
-    attributes["fingerprint"] = counts_fingerprint(tokens.fingerprint)
-    return Written(write_file(path, {"counts": _count(tokens, pool, advance)}, attributes))
-
-
-def _count(tokens: ArrayFile, pool: Pool, advance: Advance) -> Int64s:
-    dtype, vocab_size = tokens.places["tokens"].dtype, tokens.attributes["vocab_size"]
-    counts = np.zeros(vocab_size, np.int64)
-    for more in pool.map(functools.partial(count_batch, dtype, vocab_size), in_batches(tokens, pool)):
-        counts += more
-        advance(int(more.sum()) * dtype.itemsize)
-    return counts
-
-
-def count_batch(dtype: np.dtype[Any], vocab_size: int, stretches: list[Stretch]) -> Int64s:
-    """Runs on a worker."""
-    counts = np.zeros(vocab_size, np.int64)
-    for _, arrays in read_in_turn(stretches, dtype):
-        add_counts(counts, arrays.tokens)
-    return counts
+def write_counts(tokens: ArrayFile, folder: Path, pool: Pool, progress: Progress) -> Written:
+    n_bytes = tokens.places["tokens"].n_bytes
+    return pool.share_out(functools.partial(_write, tokens, folder), n_bytes, progress.expect("Counting", n_bytes))
 
 
 def add_counts(counts: Int64s, token_ids: Ids) -> None:
-    step = max(2 * SLICE_TOKENS, 2 * len(counts))  # Each slice also costs a pass over the counts.
-    for at in range(0, len(token_ids), step):
-        counts += np.bincount(token_ids[at : at + step], minlength=len(counts))
+    np.add.at(counts, token_ids, 1)  # A fifth faster than `bincount`, which first copies the ids and finds the highest.
+
+
+def with_checksum(counts: Int64s) -> Int64s:
+    """Return the content of `id_counts`."""
+    return np.append(counts, xxhash.xxh32_intdigest(counts.data))
+
+
+def _write(tokens: ArrayFile, folder: Path, pool: Pool, advance: Advance) -> Written:
+    attributes = {key: tokens.attributes[key] for key in ("vocab_size", "vocabulary", "split")}
+    attributes["fingerprint"] = counts_fingerprint(tokens.fingerprint)
+    with new_path(folder) as path:
+        return Written(write_file(path, {"counts": _counts_of(tokens, pool, advance)}, attributes))
+
+
+def _counts_of(tokens: ArrayFile, pool: Pool, advance: Advance) -> Int64s:
+    ids = tokens.places["tokens"]
+    if "id_counts" in tokens.places and np.array_equal(stored := tokens["id_counts"], with_checksum(stored[:-1])):
+        advance(ids.n_bytes)
+        return stored[:-1]
+    pool.expect(ids.length // 2)
+    counts = np.zeros(tokens.attributes["vocab_size"], np.int64)
+    for more in pool.map(count_task, pool.in_tasks(list(parts_of(tokens)), lambda part: part.n_bytes)):
+        counts += more
+        advance(int(more.sum()) * ids.dtype.itemsize)
+    return counts
+
+
+def count_task(parts: list[StoredPart]) -> Int64s:
+    counts = np.zeros(parts[0].file.attributes["vocab_size"], np.int64)
+    for part in parts:
+        add_counts(counts, part.read()["tokens"])
+    return counts
+
+
+def plan_counts(name: str, tokens: ArrayFile, pool: Pool, progress: Progress) -> Plan:
+    return Plan(
+        "counts",
+        name,
+        counts_fingerprint(tokens.fingerprint),
+        lambda folder: write_counts(tokens, folder, pool, progress),
+    )

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from tok_assets.arrays.cutoffs import best_cutoffs
-from tok_assets.arrays.plan import Plan, Written
+from tok_assets.arrays.output import Written, new_path
+from tok_assets.arrays.plan import Plan
 from tok_assets.arrays.settings import AdaptiveSettings
 from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile, write_file
@@ -19,7 +20,7 @@ DEFAULT_CLUSTERS = 2
 
 
 def ids_by_rank(counts: Int64s) -> Ids:
-    """`inverse`: the most frequent id first; ties go to the lower id."""
+    """Return the dataset `inverse`, which lists the most frequent id first. Ties go to the lower id."""
     return np.argsort(-counts, kind="stable").astype(id_dtype(len(counts)))
 
 
@@ -36,19 +37,21 @@ def settings_fingerprint(settings: AdaptiveSettings) -> str:
     return fingerprint(bool(settings.load), settings.clusters, settings.cutoffs)
 
 
-def plan_rank_map(counts: Sequence[ArrayFile], facts: Facts, settings: AdaptiveSettings) -> Plan:
+def write_rank_map(counts: Sequence[ArrayFile], facts: Facts, settings: AdaptiveSettings, folder: Path) -> Written:
     """Fit the map to the training corpora's counts."""
     version = rank_fingerprint((file.fingerprint for file in counts), facts, settings)
-    return Plan(
-        "rank_map",
-        None,
-        version,
-        lambda path: _write(path, total_counts(counts, facts.vocab_size), (), facts, settings, version),
-    )
+    return _write(folder, total_counts(counts, facts.vocab_size), (), facts, settings, version)
 
 
-def plan_pinned_rank_map(pinned: ArrayFile, facts: Facts, settings: AdaptiveSettings) -> Plan:
+def write_pinned_rank_map(pinned: ArrayFile, facts: Facts, settings: AdaptiveSettings, folder: Path) -> Written:
     """Keep the map of an earlier rank_map.h5."""
+    version = pinned_fingerprint(pinned, facts, settings)
+    cutoffs = () if settings.clusters else pinned["cutoffs"].tolist()
+    return _write(folder, pinned["counts"], cutoffs, facts, settings, version)
+
+
+def pinned_fingerprint(pinned: ArrayFile, facts: Facts, settings: AdaptiveSettings) -> str:
+    """Raises UserError unless `pinned` is a sound rank map for this vocabulary."""
     if "tokenizer_vocabulary" not in pinned.attributes:
         raise UserError(f"{pinned.path} is not a rank map. Set [adaptive] load to a rank_map.h5.")
     if pinned.attributes["tokenizer_vocabulary"] != facts.vocabulary:
@@ -58,15 +61,11 @@ def plan_pinned_rank_map(pinned: ArrayFile, facts: Facts, settings: AdaptiveSett
         )
     if fault := map_fault(pinned):
         raise UserError(f"{pinned.path} is damaged: {fault}. Restore it, or remove [adaptive] load.")
-    version = rank_fingerprint([meaning_of(pinned)], facts, settings)
-    cutoffs = () if settings.clusters else pinned["cutoffs"].tolist()
-    return Plan(
-        "rank_map", None, version, lambda path: _write(path, pinned["counts"], cutoffs, facts, settings, version)
-    )
+    return rank_fingerprint([meaning_of(pinned)], facts, settings)
 
 
 def meaning_of(rank_map: ArrayFile) -> str:
-    """All that an adaptive file takes from the map. A refit that gives the same ranks leaves it as it is."""
+    """Return a fingerprint of all that an adaptive file takes from the map. A refit to the same ranks keeps it."""
     return fingerprint(rank_map.attributes["vocabulary"], rank_map["cutoffs"].tolist())
 
 
@@ -82,7 +81,7 @@ def map_fault(rank_map: ArrayFile) -> str | None:
 
 
 def _write(
-    path: Path, counts: Int64s, kept_cutoffs: Sequence[int], facts: Facts, settings: AdaptiveSettings, version: str
+    folder: Path, counts: Int64s, kept_cutoffs: Sequence[int], facts: Facts, settings: AdaptiveSettings, version: str
 ) -> Written:
     inverse = ids_by_rank(counts)
     chosen = settings.cutoffs or kept_cutoffs or best_cutoffs(counts[inverse], settings.clusters or DEFAULT_CLUSTERS)
@@ -103,8 +102,19 @@ def _write(
         "settings": settings_fingerprint(settings),
         "checksum": _checksum(counts, cutoffs),
     }
-    return Written(write_file(path, datasets, attributes))
+    with new_path(folder) as path:
+        return Written(write_file(path, datasets, attributes))
 
 
 def _checksum(counts: Int64s, cutoffs: Int64s) -> str:
     return fingerprint(counts.tobytes(), cutoffs.tobytes())
+
+
+def plan_rank_map(counts: Sequence[ArrayFile], facts: Facts, settings: AdaptiveSettings) -> Plan:
+    version = rank_fingerprint((file.fingerprint for file in counts), facts, settings)
+    return Plan("rank_map", None, version, lambda folder: write_rank_map(counts, facts, settings, folder))
+
+
+def plan_pinned_rank_map(pinned: ArrayFile, facts: Facts, settings: AdaptiveSettings) -> Plan:
+    version = pinned_fingerprint(pinned, facts, settings)
+    return Plan("rank_map", None, version, lambda folder: write_pinned_rank_map(pinned, facts, settings, folder))

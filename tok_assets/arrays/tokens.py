@@ -1,18 +1,22 @@
-"""The `tokens` stage: encode the parts that are new, and put all parts' ids in order into one file.
+"""The `tokens` stage: encode the parts that are new, and put all parts in order into one file.
 
-The file lists each batch as it lands, so the next run reuses an unfinished file like a finished one.
+A part's place is known only when all before it are encoded. So one task encodes some parts into a work file, and a
+second copies them to their place, with any that an earlier file has, and counts their ids on the way. The file
+lists its parts as they land, so that the next run reuses an unfinished file like a finished one.
 """
 
 import dataclasses
 import functools
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tok_assets.arrays.batches import Job, batches_of, encode_batch, place_batch, with_places
+from tok_assets.arrays.counts import add_counts, with_checksum
+from tok_assets.arrays.encoding import Encoding, PartText, part_texts
 from tok_assets.arrays.options import (
     TokensOptions,
     lost_bytes,
@@ -21,36 +25,42 @@ from tok_assets.arrays.options import (
     require_little_loss,
     special_spellings,
 )
-from tok_assets.arrays.plan import Attempt, Errand, Plan, Written
-from tok_assets.arrays.sections import Section, encode_section, load_input, sections_of
-from tok_assets.arrays.stretches import ROW, Stretch, list_stretches, stretches_of, write_in_turn
+from tok_assets.arrays.output import Written, new_path
+from tok_assets.arrays.parts import ROW, Columns, StoredPart, list_parts, measure, parts_of, write_parts
+from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.segments import WRITE_BEHIND_BYTES
-from tok_assets.errors import UserError
+from tok_assets.errors import DamagedFile, UserError
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, resize, write_file
-from tok_assets.hdf5.layout import id_dtype
-from tok_assets.runtime.files import syncing
+from tok_assets.hdf5.layout import COLUMNS, Int64s, Place, id_dtype
+from tok_assets.runtime.files import descriptor, random_name, write_at
 from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.pages import Edge, write_edges
 from tok_assets.runtime.pool import Pool
-from tok_assets.runtime.progress import Progress
-from tok_assets.tokenizer.encoder import Encoder
+from tok_assets.runtime.progress import Advance, Progress
 from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import Facts, Tokenizer
 from tok_assets.tokenizer.reference import Reference
 
 TOKENS_VERSION = 1  # Raise it when the same corpus and tokenizer would give another file.
 
+Pending = list[tuple[PartText, StoredPart | None]]  # Consecutive parts, with their stored ids where there are any.
+Ready = list[tuple[PartText, StoredPart]]
 
-def engine_for(
-    tokenizer: Tokenizer, options: TokensOptions, expected_bytes: int = 0, *, reference_only: bool = False
-) -> Engine:
+
+def engine_for(tokenizer: Tokenizer, options: TokensOptions, *, reference_only: bool = False) -> Engine:
     encoding = fingerprint(TOKENS_VERSION, tokenizer.fingerprint, *options.fingerprinted)
-    return Engine(encoding, tokenizer.facts, expected_bytes, reference_only, options.parses_special)
+    return Engine(encoding, tokenizer.facts, 0, reference_only, options.parses_special)
 
 
 def reference_for(tokenizer: Tokenizer, options: TokensOptions) -> Reference:
     """What gives the ids that must follow each document's separator and start token."""
     return Reference(tokenizer.json, tokenizer.facts, parses_special=options.parses_special)
+
+
+def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> str:
+    inputs = corpus.fingerprint, tokenizer.fingerprint, corpus.manifest.role, corpus.manifest.family
+    return fingerprint(TOKENS_VERSION, *inputs, *options.fingerprinted)
 
 
 def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> dict[str, object]:
@@ -66,16 +76,192 @@ def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptio
     }
 
 
-def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> str:
-    manifest = corpus.manifest
-    return fingerprint(
-        TOKENS_VERSION,
-        corpus.fingerprint,
-        tokenizer.fingerprint,
-        manifest.role,
-        manifest.family,
-        *options.fingerprinted,
-    )
+def require_accepted(tokens: ArrayFile, corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> None:
+    """Raise if `options` no longer accept a current file. The options that only permit are not in its fingerprint."""
+    spelled = tokens.attributes.get("spelled")  # Files of the first release lack it.
+    require_answer(_spelled(corpus, tokenizer.json, tokenizer.facts) if spelled is None else spelled, corpus, options)
+    require_little_loss(lost_bytes(tokens), corpus, tokenizer.facts, options)
+
+
+def is_resumable(corpus: Corpus, pool: Pool) -> bool:
+    """Whether `write_tokens` needs a folder of its own, with whatever earlier attempts left there."""
+    return corpus.n_bytes > pool.task_bytes
+
+
+def write_tokens(
+    corpus: Corpus,
+    tokenizer: Tokenizer,
+    options: TokensOptions,
+    earlier: ArrayFile | None,
+    folder: Path,
+    pool: Pool,
+    progress: Progress,
+) -> Written:
+    """Write a corpus's tokens file into `folder`, reusing what `earlier` has. The caller clears `folder` later."""
+    encoding = Encoding(corpus.folder, engine_for(tokenizer, options), _tokenizer_file(tokenizer, folder))
+    write = functools.partial(_write, corpus, encoding, options, tokens_attributes(corpus, tokenizer, options), earlier)
+    advance, in_threads = progress.expect("Encoding", corpus.n_bytes), tokenizer.facts.needs_threads
+    if not is_resumable(corpus, pool):
+        with new_path(folder) as path:
+            return pool.share_out(functools.partial(write, [], path), corpus.n_bytes, advance, in_threads=in_threads)
+    try:
+        return write([*folder.glob("*.h5"), *folder.glob("*.ids")], folder / f"{random_name()}.h5", pool, advance)
+    finally:
+        for path in (encoding.tokenizer_file.path, *folder.glob("*.ids")):
+            path.unlink(missing_ok=True)
+
+
+def _tokenizer_file(tokenizer: Tokenizer, folder: Path) -> ArrayFile:
+    """Put the JSON where workers can read it. Sending it with each task would cost as much as encoding a megabyte."""
+    path = folder / f"{tokenizer.fingerprint}.json"
+    if not path.exists() or path.read_bytes() != tokenizer.json:
+        with new_path(folder, ".ids") as temporary:
+            temporary.write_bytes(tokenizer.json)
+            temporary.replace(path)
+    return ArrayFile(path, {}, {"tokenizer": Place(0, len(tokenizer.json), np.dtype("u1"))})
+
+
+def _write(
+    corpus: Corpus,
+    encoding: Encoding,
+    options: TokensOptions,
+    attributes: dict[str, object],
+    earlier: ArrayFile | None,
+    leftovers: list[Path],
+    path: Path,
+    pool: Pool,
+    advance: Advance,
+) -> Written:
+    facts, json = encoding.engine.facts, encoding.encoder.json
+    require_answer(spelled := _spelled(corpus, json, facts), corpus, options)
+    pending = _with_stored(corpus, encoding, earlier, leftovers)
+    new_bytes = sum(text.n_bytes for text, stored in pending if not stored)
+    pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter than encoding.
+    encoding = encoding._replace(engine=encoding.engine._replace(expected_bytes=pool.expected_bytes))
+
+    on_workers = functools.partial(pool.map, in_threads=facts.needs_threads)
+    encode = functools.partial(encode_task, encoding, path.parent, new_bytes > WRITE_BEHIND_BYTES)
+    tasks = list(pool.in_tasks(pending, lambda pair: pair[0].n_bytes))
+    with closing(on_workers(encode, tasks)) as encoded:
+        # Only the file's last dataset can grow as it is written. With a second column of tokens, placing must wait.
+        can_stream = len(tasks) > 1 and sum(column.per == "token" for column in COLUMNS.values()) == 1
+        ready: Iterable[Ready] = encoded if can_stream else list(encoded)
+        known = [] if can_stream else [stored for task in ready for _, stored in task]
+        attributes = attributes | {"spelled": spelled, "lost_bytes": sum(part.n_lost for part in known)}
+        n_tokens = 1 if can_stream else sum(part.n_tokens for part in known)
+        output = _lay_out(path, json, attributes, len(pending), {"document": corpus.n_docs, "token": n_tokens})
+
+        counts, n_rows, n_lost = np.zeros(facts.vocab_size, np.int64), 0, 0
+        with closing(on_workers(functools.partial(place_task, encoding), _with_places(ready, output))) as placed:
+            for (parts, edges, more), task in zip(placed, tasks, strict=True):
+                write_edges(path, edges)
+                list_parts(output, n_rows, parts)
+                counts += more
+                n_rows += len(parts)
+                n_lost += sum(part.n_lost for part in parts)
+                require_little_loss(n_lost, corpus, facts, options)
+                advance(sum(text.n_bytes for text, _ in task))
+    output.write("id_counts", 0, with_checksum(counts))
+    if can_stream:
+        output = dataclasses.replace(output, attributes=output.attributes | {"lost_bytes": n_lost})
+        output = resize(output, "tokens", int(counts.sum()))
+    return Written(output, 1 - new_bytes / corpus.n_bytes if corpus.n_bytes else 0.0)
+
+
+def encode_task(encoding: Encoding, folder: Path, releases_text: bool, task: Pending) -> Ready:
+    """On a worker, encode the parts that are not stored into a work file. It is deleted before it reaches the disk."""
+    ready, offset = [], 0
+    with new_path(folder, ".ids") as path:
+        for text, stored in task:
+            if not stored:
+                (columns, n_lost), places = encoding.encode(text), {}
+                if releases_text:
+                    encoding.release(text)
+                with descriptor(path, os.O_WRONLY | os.O_CREAT) as fd:
+                    for name, values in columns.items():
+                        write_at(fd, values, offset)
+                        places[name] = Place(offset, len(values), values.dtype)
+                        offset += values.nbytes
+                stored = StoredPart(text.key, *measure(columns), n_lost, ArrayFile(path, {}, places))
+            ready.append((text, stored))
+    return ready
+
+
+def place_task(encoding: Encoding, task: tuple[Ready, list[StoredPart]]) -> tuple[list[StoredPart], list[Edge], Int64s]:
+    """On a worker, copy parts to their places. Return those places, the edges left to write, and the ids' counts."""
+    ready, places = task
+    counts = np.zeros(encoding.engine.facts.vocab_size, np.int64)
+
+    def contents() -> Iterator[Columns]:
+        for text, stored in ready:
+            columns = _read_or_encode(encoding, text, stored)
+            add_counts(counts, columns["tokens"])
+            yield columns
+
+    edges = write_parts(places[0].file, places, contents())
+    for path in {stored.file.path for _, stored in ready if stored.file.path.suffix == ".ids"}:
+        path.unlink(missing_ok=True)
+    return places, edges, counts
+
+
+def _read_or_encode(encoding: Encoding, text: PartText, stored: StoredPart) -> Columns:
+    """A part that is gone or damaged is encoded again. The result must fit the place that it has been given."""
+    with suppress(FileNotFoundError, DamagedFile):
+        return stored.read()
+    columns, _ = encoding.encode(text._replace(is_checked=False))
+    if not stored.matches(columns):
+        raise DamagedFile(stored.file.path)
+    return columns
+
+
+def _with_places(tasks: Iterable[Ready], output: ArrayFile) -> Iterator[tuple[Ready, list[StoredPart]]]:
+    first_token = first_doc = 0
+    for ready in tasks:
+        places = []
+        for _, stored in ready:
+            places.append(stored._replace(file=output, first_token=first_token, first_doc=first_doc))
+            first_token += stored.n_tokens
+            first_doc += stored.n_docs
+        yield ready, places
+
+
+def _with_stored(corpus: Corpus, encoding: Encoding, earlier: ArrayFile | None, leftovers: list[Path]) -> Pending:
+    """Find the parts that the earlier file or an unfinished one has, and delete the leftovers that have none."""
+    unfinished = sorted((path for path in leftovers if path.suffix == ".h5"), key=lambda path: -path.stat().st_size)
+    found: dict[bytes, StoredPart] = {}
+    for path in ([earlier.path] if earlier else []) + unfinished:
+        with suppress(UserError, KeyError):
+            file = ArrayFile.open(path)
+            # The first release did not count dropped text, so a tokenizer that may drop some must see it again.
+            if "lost" in file.places or not encoding.encoder.may_drop_text:
+                for part in parts_of(file):
+                    found.setdefault(part.key, part)
+    pending: Pending = []
+    checked = None
+    for text in part_texts(corpus, encoding.engine):
+        stored = found.get(text.key)
+        pending.append((text._replace(is_checked=True) if text.part is checked else text, stored))
+        checked = checked if stored else text.part
+    for path in set(leftovers) - {stored.file.path for _, stored in pending if stored}:
+        path.unlink()
+    return pending
+
+
+def _lay_out(path: Path, json: bytes, attributes: dict[str, Any], n_parts: int, lengths: dict[str, int]) -> ArrayFile:
+    """`lengths` has the number of documents and of tokens."""
+    datasets: dict[str, Array | Reserved] = {
+        "tokenizer": np.frombuffer(json, np.uint8),
+        "parts": Reserved(n_parts * ROW.itemsize // 8, "<u8"),
+        "lost": Reserved(n_parts, "<i8"),
+        "id_counts": Reserved(attributes["vocab_size"] + 1, "<i8"),
+    }
+    for name, column in sorted(COLUMNS.items(), key=lambda item: item[1].per == "token"):
+        datasets[name] = Reserved(lengths[column.per], column.dtype or id_dtype(attributes["vocab_size"]))
+    return write_file(path, datasets, attributes)
+
+
+def _spelled(corpus: Corpus, json: bytes, facts: Facts) -> str:
+    return mostly_spelled(corpus, special_spellings(json, facts.separator))
 
 
 def plan_tokens(
@@ -86,149 +272,8 @@ def plan_tokens(
     progress: Progress,
     options: TokensOptions,
 ) -> Plan:
-    """Raises UserError if `earlier` is current, but `options` no longer accept it."""
-    version, n_bytes = tokens_fingerprint(corpus, tokenizer, options), corpus.n_bytes
+    version = tokens_fingerprint(corpus, tokenizer, options)
     if earlier and earlier.fingerprint == version:
-        spelled = earlier.attributes.get("spelled")  # Files of the first release lack it.
-        require_answer(
-            _spelled(corpus, tokenizer.json, tokenizer.facts) if spelled is None else spelled, corpus, options
-        )
-        require_little_loss(lost_bytes(earlier), corpus, tokenizer.facts, options)
-    if n_bytes > pool.task_bytes:
-        write = functools.partial(_write, corpus, tokenizer, earlier, pool, progress, options)
-        return Plan("tokens", corpus.name, version, write, is_resumable=True)
-
-    def attempts() -> list[Attempt]:
-        engine, attributes = (
-            engine_for(tokenizer, options, pool.expected_bytes),
-            tokens_attributes(corpus, tokenizer, options),
-        )
-        small = functools.partial(write_small, corpus, attributes, earlier, engine, options)
-        return [functools.partial(small, json) for json in (None, tokenizer.json)]
-
-    errand = Errand(attempts, "Encoding", n_bytes, n_bytes, tokenizer.facts.needs_threads)
-    return Plan("tokens", corpus.name, version, errand)
-
-
-def prepare_workers(tokenizer: Tokenizer, pool: Pool) -> None:
-    if pool.has_idle_process and not tokenizer.facts.needs_threads:
-        engine = engine_for(tokenizer, TokensOptions(), pool.expected_bytes)
-        list(pool.map(engine.prepare, [tokenizer.json] * (pool.n_workers - 1)))
-
-
-def write_small(
-    corpus: Corpus,
-    attributes: dict[str, object],
-    earlier: ArrayFile | None,
-    engine: Engine,
-    options: TokensOptions,
-    json: bytes | None,
-    path: Path,
-) -> Written | None:
-    """Runs on a worker. None asks for the tokenizer's `json`, which costs as much to send as a megabyte to encode."""
-    if not (encoder := engine.new_encoder(json) if json else engine.kept_encoder()):
-        return None
-    require_answer(spelled := _spelled(corpus, encoder.json, engine.facts), corpus, options)
-    sections = _with_stored(list(sections_of(corpus, engine.encoding)), earlier, [], encoder)
-    dtype = id_dtype(engine.facts.vocab_size)
-    stored = [section.stored and section.stored.read(dtype) for section in sections]
-    contents = [
-        arrays or encode_section(section._replace(checks_text=True), corpus.folder, encoder)
-        for section, arrays in zip(sections, stored, strict=True)
-    ]
-    require_little_loss(n_lost := sum(arrays.n_lost for arrays in contents), corpus, engine.facts, options)
-    attributes = attributes | {"spelled": spelled, "lost_bytes": n_lost}
-    output = _lay_out(path, corpus, encoder.json, len(sections), sum(len(each.tokens) for each in contents), attributes)
-    stretches = [arrays.as_stretch(section.key, path, 0) for section, arrays in zip(sections, contents, strict=True)]
-    write_in_turn(output, zip(stretches, contents, strict=True), 0, 0)
-    list_stretches(output, 0, stretches)
-    return Written(output, _reused_share(sections))
-
-
-def _write(
-    corpus: Corpus,
-    tokenizer: Tokenizer,
-    earlier: ArrayFile | None,
-    pool: Pool,
-    progress: Progress,
-    options: TokensOptions,
-    path: Path,
-) -> Written:
-    require_answer(spelled := _spelled(corpus, tokenizer.json, tokenizer.facts), corpus, options)
-    sections = list(sections_of(corpus, engine_for(tokenizer, options).encoding))
-    sections = _with_stored(sections, earlier, [*path.parent.iterdir()], tokenizer.encoder)
-    new_bytes = sum(section.n_bytes for section in sections if not section.stored)
-    pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter.
-    advance = progress.expect("Encoding", corpus.n_bytes)
-
-    # The numbers of tokens and of lost bytes are known only at the end.
-    attributes = tokens_attributes(corpus, tokenizer, options) | {"spelled": spelled, "lost_bytes": 0}
-    output = _lay_out(path, corpus, tokenizer.json, len(sections), 1, attributes)
-    engine, dtype = engine_for(tokenizer, options, pool.expected_bytes), output.places["tokens"].dtype
-    job = Job(output, corpus.folder, engine, releases_text=new_bytes > WRITE_BEHIND_BYTES)
-    job.relay.announce(0, 0)
-    n_rows = n_tokens = n_lost = 0
-    batches = pool.loading(batches_of(sections), lambda batch: load_input(batch.sections, corpus.folder, dtype))
-    share_out = functools.partial(pool.map, in_threads=tokenizer.facts.needs_threads)
-    encoded = share_out(functools.partial(encode_batch, job), batches)
-    placed = share_out(functools.partial(place_batch, job), with_places(encoded, job.relay), attrgetter("is_placed"))
-    try:
-        with closing(encoded), closing(placed), syncing(path):
-            for batch in placed:
-                list_stretches(output, n_rows, batch.stretches)
-                n_rows += len(batch.sections)
-                n_tokens += batch.n_tokens
-                n_lost += sum(stretch.n_lost for stretch in batch.stretches)
-                require_little_loss(n_lost, corpus, tokenizer.facts, options)
-                advance(sum(section.n_bytes for section in batch.sections))
-    finally:
-        for leftover in (job.relay.path, *path.parent.glob("*.ids")):
-            leftover.unlink(missing_ok=True)
-    output = dataclasses.replace(output, attributes=output.attributes | {"lost_bytes": n_lost})
-    return Written(resize(output, "tokens", n_tokens), _reused_share(sections))
-
-
-def _spelled(corpus: Corpus, json: bytes, facts: Facts) -> str:
-    return mostly_spelled(corpus, special_spellings(json, facts.separator))
-
-
-def _lay_out(
-    path: Path, corpus: Corpus, json: bytes, n_sections: int, n_tokens: int, attributes: dict[str, Any]
-) -> ArrayFile:
-    datasets: dict[str, Array | Reserved] = {
-        "tokenizer": np.frombuffer(json, np.uint8),
-        "parts": Reserved(n_sections * ROW.itemsize // 8, "<u8"),
-        "lost": Reserved(n_sections, "<i8"),
-        "docs": Reserved(corpus.n_docs, "<i8"),
-        "hashes": Reserved(corpus.n_docs, "<u8"),
-        "tokens": Reserved(n_tokens, id_dtype(attributes["vocab_size"])),
-    }
-    return write_file(path, datasets, attributes)
-
-
-def _reused_share(sections: list[Section]) -> float:
-    reused_bytes = sum(section.n_bytes for section in sections if section.stored)
-    return reused_bytes / sum(section.n_bytes for section in sections) if reused_bytes else 0.0
-
-
-def _with_stored(
-    sections: list[Section], earlier: ArrayFile | None, leftovers: list[Path], encoder: Encoder
-) -> list[Section]:
-    """Find the sections that the earlier file, or what an interrupted run left, already has."""
-    leftovers = sorted(leftovers, key=lambda path: -path.stat().st_size)
-    found: dict[bytes, Stretch] = {}
-    for path in ([earlier.path] if earlier else []) + [path for path in leftovers if path.suffix == ".h5"]:
-        with suppress(UserError, KeyError):
-            file = ArrayFile.open(path)
-            if "lost" not in file.places and encoder.may_drop_text:
-                continue  # The first release did not count what was lost, so its text must be read again.
-            for stretch in stretches_of(file):
-                found.setdefault(stretch.key, stretch)
-    result, checked = [], None
-    for section in sections:
-        stored = found.get(section.key)
-        result.append(section._replace(stored=stored, checks_text=section.part is not checked))
-        checked = checked if stored else section.part
-    for path in set(leftovers) - {section.stored.path for section in result if section.stored}:
-        path.unlink()
-    return result
+        require_accepted(earlier, corpus, tokenizer, options)
+    write = functools.partial(write_tokens, corpus, tokenizer, options, earlier, pool=pool, progress=progress)
+    return Plan("tokens", corpus.name, version, write, is_resumable(corpus, pool))

@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from tok_assets.errors import Damaged
 from tok_assets.hdf5.header import lay_out
-from tok_assets.hdf5.layout import FORMAT_VERSION, Place, open_file, place_of
+from tok_assets.hdf5.layout import COLUMNS, FORMAT_VERSION, Place, open_file, place_of
 from tok_assets.runtime.files import descriptor, write_at
 
 Array = npt.NDArray[Any]
@@ -47,7 +47,7 @@ class ArrayFile:
             raise Damaged(f"{path} is damaged ({error}). Run `tok-assets build` to remake it.", path) from None
 
     def published_at(self, path: Path) -> "ArrayFile":
-        """For the writer, once the file has its name. Opening it then needs no reading."""
+        """Return this file under the name that it has just been given, and remember its header for `open`."""
         moved = replace(self, path=path)
         _headers[path] = _version_of(path), moved
         return moved
@@ -56,13 +56,26 @@ class ArrayFile:
     def fingerprint(self) -> str:
         return self.attributes["fingerprint"]
 
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in COLUMNS if name in self.places]
+
     def __getitem__(self, name: str) -> Array:
         return self.read(name, 0, self.places[name].length)
 
     def read(self, name: str, start: int, stop: int) -> Array:
+        """The result is shorter than asked for if the file ends early."""
         place = self.places[name]
+        array = np.empty(stop - start, place.dtype)
+        view, n_bytes = array.view(np.uint8).data, 0
         with descriptor(self.path) as fd:
-            return read_array(fd, place.at(start), stop - start, place.dtype)
+            while n_bytes < len(view) and (more := os.preadv(fd, [view[n_bytes:]], place.at(start) + n_bytes)):
+                n_bytes += more
+        return array[: n_bytes // array.itemsize]
+
+    def write(self, name: str, start: int, values: Array) -> None:
+        with descriptor(self.path, os.O_WRONLY) as fd:
+            write_at(fd, values, self.places[name].at(start))
 
 
 _headers: dict[Path, tuple[object, ArrayFile]] = {}  # HDF5 takes 2 ms a file, and a run asks for each several times.
@@ -78,15 +91,6 @@ def _read_header(path: Path) -> ArrayFile:
         places = {name.decode(): place_of(h5py.h5d.open(file.id, name)) for name in file.id}
         values = {key: value if isinstance(value, str) else int(value) for key, value in file.attrs.items()}
     return ArrayFile(path, values, places)
-
-
-def read_array(fd: int, offset: int, length: int, dtype: npt.DTypeLike) -> Array:
-    """Shorter than `length` if the file ends early."""
-    array = np.empty(length, dtype)
-    view, n_bytes = array.view(np.uint8).data, 0
-    while n_bytes < len(view) and (more := os.preadv(fd, [view[n_bytes:]], offset + n_bytes)):
-        n_bytes += more
-    return array[: n_bytes // array.itemsize]
 
 
 def write_file(path: Path, datasets: Mapping[str, Array | Reserved], attributes: Mapping[str, object]) -> ArrayFile:

@@ -38,12 +38,19 @@ def lay_out(
     datasets: Mapping[str, tuple[int, npt.DTypeLike]], attributes: Mapping[str, Any]
 ) -> tuple[Header, dict[str, Place]]:
     """Return the header, and where each dataset stands. `datasets` has their lengths and types, in the file's order."""
-    header, places = Header(), {}
-    allocated = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    allocated.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)  # Otherwise a dataset has no place until HDF5 writes to it.
+    header = Header()
     with h5py.File(header, "w", alignment_threshold=1, alignment_interval=4096) as file:
         for name, value in attributes.items():
             file.attrs[name] = value if isinstance(value, str) else np.int64(value)
-        for name, (length, dtype) in datasets.items():
-            places[name] = place_of(file.create_dataset(name, (length,), dtype, dcpl=allocated, fill_time="never").id)
+        made = {
+            name: file.create_dataset(name, (length,), dtype, fill_time="never")
+            for name, (length, dtype) in datasets.items()
+        }
+        # A dataset gets its place with its first value. By now HDF5's own records all have theirs, so none of them
+        # stands after the last dataset, which can therefore grow.
+        for dataset in filter(len, made.values()):
+            dataset[0] = 0
+        places = {name: place_of(dataset.id) for name, dataset in made.items()}
+    starts = {place.offset for place in places.values() if place.length}
+    header.writes = [(offset, data) for offset, data in header.writes if offset not in starts]
     return header, places

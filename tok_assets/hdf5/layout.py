@@ -1,20 +1,11 @@
 """The layout of the HDF5 files. docs/formats.md describes it for users. Needs numpy and h5py alone.
 
-`tokens/<name>.h5` and `adaptive/<name>.h5`:
-
-    tokens     (n_tokens,)  uint16 or uint32   SEP [BOS] doc SEP [BOS] doc ...
-    docs       (n_docs,)    int64              the position of each document's separator
-    hashes     (n_docs,)    uint64             XXH3-64 of each document's UTF-8 text
-    tokenizer  (n_bytes,)   uint8              the tokenizer's JSON
-    parts      (5 n_parts,) uint64             internal, tokens files only: see stretches.py
-    map, inverse, cutoffs                      as in rank_map.h5; adaptive files only
-
-Root attributes: format_version, separator, bos (-1 if none), vocab_size, vocabulary, fingerprint, and
-`split` (train, validation or test) with `family`, which the splits of one dataset share.
+A tokens file, plain or adaptive, is a set of columns. The stages and `verify` take them from `COLUMNS`, so one
+more column needs only its row there, and its values from `Encoding.encode`.
 """
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import h5py
 import numpy as np
@@ -28,12 +19,32 @@ Ids = npt.NDArray[Any]  # uint16 or uint32
 Int64s = npt.NDArray[np.int64]
 
 
+class Column(NamedTuple):
+    """A dataset with one value for each token, or for each document."""
+
+    per: Literal["token", "document"]
+    dtype: str | None = None  # None stands for the type of the ids.
+    holds_positions: bool = False  # Such values index the tokens, and so change when a part moves.
+
+
+# A part's checksum takes the columns in this order, so a new one goes last.
+COLUMNS = {
+    "tokens": Column("token"),  # SEP [BOS] doc SEP [BOS] doc ...
+    "docs": Column("document", "<i8", holds_positions=True),  # Where each document's separator stands.
+    "hashes": Column("document", "<u8"),  # XXH3-64 of each document's UTF-8 text.
+}
+
+
 class Place(NamedTuple):
     """Where a dataset stands in its file."""
 
     offset: int
     length: int
     dtype: np.dtype[Any]
+
+    @property
+    def n_bytes(self) -> int:
+        return self.length * self.dtype.itemsize
 
     def at(self, index: int) -> int:
         return self.offset + index * self.dtype.itemsize

@@ -1,14 +1,16 @@
 """Where part functions run: in this process, on its cores, or on a Dask cluster."""
 
+import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import ExitStack, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tok_assets.errors import UserError
 from tok_assets.runtime.executors import fork_processes, start_processes, start_threads, usable_cores
+from tok_assets.runtime.progress import Advance
 from tok_assets.runtime.settings import ComputeSettings
 
 Item = TypeVar("Item")
@@ -27,11 +29,11 @@ class Pool:
     def __init__(self, settings: ComputeSettings) -> None:
         self.n_workers = settings.workers or usable_cores()
         self.task_bytes = TASK_BYTES
+        self.is_cluster = bool(settings.scheduler)
         self._scheduler = settings.scheduler
         self._executor: Executor | None = None
         self._forked: Executor | None = None
         self._threads: Executor | None = None
-        self._unfinished: set[Future[Any]] = set()
         self.expected_bytes = 0
         self._closed = False
         self._lock = threading.Lock()
@@ -68,10 +70,20 @@ class Pool:
         share = sum(map(n_bytes_of, items)) // (TURNS_PER_WORKER * self.n_workers)
         return batched(items, n_bytes_of, min(max(share, self.task_bytes), MAX_TASK_BYTES))
 
-    @property
-    def has_idle_process(self) -> bool:
-        """Whether some workers on this machine are busy and others are not."""
-        return not self._scheduler and 0 < len(self._unfinished) < self.n_workers
+    def share_out(
+        self, work: Callable[["Pool", Advance], Result], n_bytes: int, advance: Advance, *, in_threads: bool = False
+    ) -> Result:
+        """Call `work` with a pool for its tasks, and with the function that reports its progress.
+
+        If `n_bytes` make only one task, all of `work` goes to one worker. With hundreds of small corpora, the driver
+        would otherwise set the pace.
+        """
+        if n_bytes > self.task_bytes:
+            return work(self, advance)
+        self.expect(n_bytes)
+        (result,) = self.map(functools.partial(_work_alone, self.expected_bytes), [work], in_threads=in_threads)
+        advance(n_bytes)
+        return result
 
     def map(
         self,
@@ -111,8 +123,7 @@ class Pool:
                 if (executor := current_executor()) is None or (is_trivial and is_trivial(item)):
                     (future := Future[Result]()).set_result(function(item))
                 else:
-                    self._unfinished.add(future := executor.submit(function, item))
-                    future.add_done_callback(self._unfinished.discard)
+                    future = executor.submit(function, item)
                 running.append(future)
                 while running and (running[0].done() or len(running) > TASKS_PER_WORKER * self.n_workers):
                     yield running.popleft().result()
@@ -157,6 +168,12 @@ class Pool:
         self._cleanup.callback(cluster.close)
         self.n_workers = cluster.n_workers
         return cluster
+
+
+def _work_alone(expected_bytes: int, work: Callable[[Pool, Advance], Result]) -> Result:
+    pool = Pool(ComputeSettings(workers=1))
+    pool.expect(expected_bytes)
+    return work(pool, lambda _: None)
 
 
 def batched(items: Iterable[Item], n_bytes_of: Callable[[Item], int], batch_bytes: int = 0) -> Iterator[list[Item]]:
