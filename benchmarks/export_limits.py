@@ -5,6 +5,7 @@ Each process takes every n-th document and writes a file of its own. Nothing is 
 
 import multiprocessing
 import os
+import time
 from pathlib import Path
 from typing import IO
 
@@ -42,6 +43,21 @@ def run_limit(format: str, path: Path, max_tokens: int, stem: Path) -> None:
     n_cores = os.cpu_count() or 1
     with multiprocessing.get_context("fork").Pool(n_cores) as pool:
         pool.starmap(_work, [(format, path, max_tokens, share, n_cores, stem) for share in range(n_cores)])
+
+
+def time_parquet(exported: Path, copy: Path) -> float:
+    """One `write_table` of an export's own rows, which are in memory already, with its options and row groups."""
+    import pyarrow.parquet as pq
+
+    from tok_assets.exports.formats.parquet import WRITER_OPTIONS
+
+    file = pq.ParquetFile(exported)
+    rows, started = file.read(), time.perf_counter()
+    with copy.open("wb") as out:
+        pq.write_table(rows, out, row_group_size=-(-len(rows) // file.num_row_groups), **WRITER_OPTIONS)
+        out.flush()
+        os.fsync(out.fileno())
+    return time.perf_counter() - started
 
 
 def _work(format: str, path: Path, max_tokens: int, share: int, n_shares: int, stem: Path) -> None:

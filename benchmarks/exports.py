@@ -1,4 +1,4 @@
-"""Each export beside its limit. Ratios hold within one run."""
+"""Each export beside its limit, and a shuffle of one-line documents beside none. Ratios hold within one run."""
 
 import multiprocessing
 import os
@@ -13,59 +13,76 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from bench import COMMAND, Bench
-from export_limits import LIMITS, run_limit
+from export_limits import LIMITS, run_limit, time_parquet
+from measure import table
 
 from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.run import export
 from tok_assets.exports.settings import ExportOptions
 from tok_assets.runtime.files import descriptor
-from tok_assets.training.reader import TokenFile
 
 N_ROUNDS = 3
-SAMPLED_FORMATS, SAMPLE_TOKENS = ("examples", "text"), 200_000_000  # These are slow, and a sample shows their speed.
+SAMPLE = {"max_tokens": 50_000_000}  # For the slow formats, whose speed a sample shows.
+OPTIONS = {
+    "parquet": SAMPLE,
+    "parquet --packing whole": SAMPLE | {"packing": "whole", "max_seq_len": 2048},
+    "examples": SAMPLE,
+    "text": SAMPLE | {"marker": "<|end of benchmark text|>", "lossy_text": True},
+}
 
 
 def exports(bench: Bench) -> None:
-    source = bench.inputs.get("code")
-    bench.configure({"code": source}, "[adaptive]\nenabled = false\n")
-    bench.cold([source], COMMAND, "build")
-    print(f"\n{export_table(bench.out / 'tokens/code.h5', bench.home)}", flush=True)
-
-
-def export_table(path: Path, scratch: Path) -> str:
-    lines = ["| Export | MB | Seconds | Limit | Ratio | Peak MB, less workers |", "|---|---:|---:|---:|---:|---:|"]
-    scratch.mkdir(parents=True, exist_ok=True)
-    for format in FORMATS:
-        if format in ("nanogpt", "llmc") and TokenFile(path).tokens.itemsize > 2:
-            continue
+    sources = {name: bench.inputs.get(name) for name in ("code", "lines")}
+    lines = f'[corpus.lines]\nsource = "{sources["lines"]}"\nsplit = "line"\n'
+    bench.configure({"code": sources["code"]}, f"[adaptive]\nenabled = false\n{lines}")
+    bench.cold([], COMMAND, "build")
+    rows = []
+    for label in sorted(dict.fromkeys([*FORMATS, *OPTIONS]), key=lambda label: list(FORMATS).index(label.split()[0])):
         # A fresh process for each, so that the peak is the export's own.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            n_bytes, seconds, limit, peak = process.submit(_measure_export, format, path, scratch).result()
-        figures = f"{n_bytes / 1e6:,.0f} | {seconds:.2f} | {limit:.2f} | {seconds / limit:.2f} | {peak / 1e6:.0f}"
-        lines.append(f"| `{format}` | {figures} |")
-    return "\n".join(lines)
+            figures = process.submit(_beside_limit, label, bench.out / "tokens/code.h5", bench.home).result()
+        rows.append([f"`{label}`", *figures])
+    table("Exporting", ["Export", "MB", "Seconds", "Limit", "Ratio", "Peak MB, less workers"], rows)
+    header = ["10 million lines", "Unshuffled", "Shuffled", "Ratio"]
+    table("Shuffling one-line documents", header, [_shuffling(bench.out / "tokens/lines.h5", bench.home)])
 
 
-def _measure_export(format: str, path: Path, scratch: Path) -> tuple[int, float, float, int]:
-    sampled = format in SAMPLED_FORMATS
-    options = ExportOptions(max_tokens=SAMPLE_TOKENS * sampled, marker="<|end of benchmark text|>", lossy_text=True)
-    seconds, limits = [], []
-    for _ in range(N_ROUNDS + 4 * (not sampled)):  # The others are over in a moment.
+def _beside_limit(label: str, path: Path, scratch: Path) -> list[object]:
+    format, options = label.split()[0], ExportOptions(**OPTIONS.get(label, {}))
+    seconds, limits, peak = [], [], 0
+    shutil.copyfile(path, os.devnull)  # Both sides read from the page cache.
+    for _ in range(N_ROUNDS):
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             out, copy = Path(folder, "export"), Path(folder, "copy")
             os.sync()
             seconds.append(_seconds(export, format, [path], out, options))
+            peak = peak or _peak_bytes()  # Before a limit has run in this process.
             files = [file for file in out.rglob("*") if file.is_file()]
             n_bytes = sum(file.stat().st_size for file in files)
-            if format in LIMITS:
+            if format == "parquet":
+                limits.append(time_parquet(out / "train.parquet", copy))
+            elif format in LIMITS:
                 limits.append(_seconds(run_limit, format, path, options.max_tokens, copy))
-                continue
-            for file in files:  # Like the export, the copy reads from the page cache.
-                shutil.copyfile(file, os.devnull)
-            limits.append(_seconds(_copy, files, copy))
+            else:
+                for file in files:
+                    shutil.copyfile(file, os.devnull)
+                limits.append(_seconds(_copy, files, copy))
     # A copy that gets fresh pages takes five times as long, which would flatter the export.
-    limit = statistics.median(limits) if format in LIMITS else min(limits)
-    return n_bytes, statistics.median(seconds), limit, _peak_bytes()
+    limit = statistics.median(limits) if format in (*LIMITS, "parquet") else min(limits)
+    ours = statistics.median(seconds)
+    return [round(n_bytes / 1e6), ours, limit, ours / limit, round(peak / 1e6)]
+
+
+def _shuffling(path: Path, scratch: Path) -> list[object]:
+    def once(shuffle: str) -> float:
+        with tempfile.TemporaryDirectory(dir=scratch) as out:
+            os.sync()
+            return _seconds(export, "datatrove", [path], Path(out), ExportOptions(shuffle=shuffle))
+
+    shutil.copyfile(path, os.devnull)
+    rounds = [(once("no"), once("yes")) for _ in range(N_ROUNDS + 2)]
+    plain, shuffled = map(statistics.median, zip(*rounds, strict=True))
+    return ["`datatrove`, seconds", plain, shuffled, shuffled / plain]
 
 
 def _copy(files: list[Path], stem: Path) -> None:
