@@ -55,6 +55,7 @@ def test_no_cut_is_made_where_a_token_spans_the_space(shrink):
 def test_numbers_can_be_cut(name, line, shrink, monkeypatch):
     shrink(64)
     monkeypatch.setattr(pieces, "MAX_UNCUT_BYTES", 200)
+    monkeypatch.setattr(pieces, "_FIRST_WINDOW_BYTES", 16)
     text, engine = "".join(line.format(7**power) for power in range(50)).encode(), from_hub(name).encoder
     sections = (
         engine.encode_stretch(lambda start, stop: text[start:stop], len(text), at, at + 150)
@@ -64,8 +65,8 @@ def test_numbers_can_be_cut(name, line, shrink, monkeypatch):
         with pytest.raises(UserError, match="no safe place"):
             list(chain.from_iterable(sections))
     else:
-        ids = np.concatenate(list(chain.from_iterable(sections)))
-        assert ids.tolist() == engine.reference.encode([text.decode()])[0].tolist()
+        found = list(chain.from_iterable(sections))
+        assert len(found) > 9 and np.concatenate(found).tolist() == engine.reference.encode([text.decode()])[0].tolist()
 
 
 def test_a_section_ends_after_a_letter_if_one_is_in_reach():

@@ -1,28 +1,42 @@
-"""Text to ids. Whichever engine, batch or piece makes them, they are the reference's.
+"""Turns text into ids. Whichever engine, batch or piece makes them, they are the reference's.
 
-A new engine offers `encode_batch` and `encode` as `FastLane` does, and is chosen in `_fast_lane`.
+A *lane* is an engine that is faster than the reference for some tokenizers. It names the texts that it may have got
+wrong, and the reference encodes those again. A new lane is chosen in `Encoder._new_lane`.
 """
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Protocol
 
 import numpy as np
 
-from tok_assets.hdf5.layout import Ids
+from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.sources.documents import Texts
-from tok_assets.tokenizer import fast_lane
+from tok_assets.tokenizer.families import recipe_for
+from tok_assets.tokenizer.fast_lane import FastLane
 from tok_assets.tokenizer.loss import LossCounter, may_drop_text
 from tok_assets.tokenizer.model import Encoded, Facts
+from tok_assets.tokenizer.outline import outline
 from tok_assets.tokenizer.pieces import Cutter, Read, letter_before
 from tok_assets.tokenizer.reference import Reference
-from tok_assets.tokenizer.spec import parse_spec
+from tok_assets.tokenizer.spec import model_type
 
 PIECE_BYTES = 1 << 20  # The reference is fastest on about this much text a call.
-FAST_LANE_BYTES = 24 << 20  # Below this, loading gigatoken and filling its cache cost more than they gain.
+# For less text than this, starting a lane costs more than it gains. tokenizers 0.x is some fifty times as slow as 1.x.
+FAST_LANE_BYTES = 8 << 20 if IS_1X else 1 << 18
+
+
+class Lane(Protocol):
+    def encode_batch(self, texts: Texts) -> tuple[Encoded, Int64s]:
+        """Return the ids without start tokens, and the sorted numbers of the texts whose ids may be wrong."""
 
 
 class Encoder:
+    """Threads may share an encoder. Its engines are loaded when they are first needed."""
+
     def __init__(
         self, json: bytes, facts: Facts, *, reference_only: bool = False, parses_special: bool = False
     ) -> None:
@@ -32,29 +46,32 @@ class Encoder:
         self._parses_special = parses_special
         self._expected_bytes = 0
         self._reference: Reference | None = None
-        self._lock = threading.Lock()  # Threads share an encoder, and the fast lane has state.
+        self._lock = threading.RLock()
 
     def expect(self, n_bytes: int) -> None:
-        """Announce how much text is coming. That, or the text so far, decides on the engine."""
+        """Announce how much text is coming. That amount, or the text so far, decides whether a lane is used."""
         self._expected_bytes = max(self._expected_bytes, n_bytes)
 
     @property
     def reference(self) -> Reference:
         with self._lock:
-            self._reference = self._reference or Reference(self.json, self.facts, parses_special=self._parses_special)
+            if self._reference is None:
+                self._reference = Reference(self.json, self.facts, parses_special=self._parses_special)
             return self._reference
 
-    def encode_batch(self, texts: Texts) -> Encoded:
+    @property
+    def lane(self) -> Lane | None:
+        """The lane that is in use, if any."""
         with self._lock:
-            self._expected_bytes += len(texts.data)
-            if (lane := self._lane()) and (encoded := lane.encode_batch(texts)):
-                return encoded
-        documents = list(self._encode_each(texts))
-        opening = np.array(self.facts.opening)
-        lengths = np.fromiter(map(len, documents), np.int64, len(documents)) + len(opening)
-        stretches = [opening] * (2 * len(documents))
-        stretches[1::2] = documents
-        return Encoded(np.concatenate(stretches, dtype=np.uint32, casting="unsafe"), np.cumsum(lengths) - lengths)
+            return self._new_lane if self._expected_bytes >= FAST_LANE_BYTES and not self._reference_only else None
+
+    def encode_batch(self, texts: Texts) -> Encoded:
+        self._expected_bytes += len(texts.data)
+        if not (lane := self.lane):
+            return self._framed(self._by_reference(texts.each()))
+        encoded, doubtful = lane.encode_batch(texts)
+        encoded = self._with_start_tokens(encoded)
+        return self._corrected(encoded, texts, doubtful) if len(doubtful) else encoded
 
     @property
     def may_drop_text(self) -> bool:
@@ -66,11 +83,12 @@ class Encoder:
         return counter.count(texts.each()) if counter and counter.may_lose(texts.data) else 0
 
     def encode_in_pieces(self, text: bytes) -> Iterator[Ids]:
+        self.expect(len(text))
         return self.encode_stretch(lambda start, stop: text[start:stop], len(text), 0, len(text))
 
     def encode_stretch(self, read: Read, n_bytes: int, near_start: int, near_stop: int) -> Iterator[Ids]:
-        """The ids of a document from its first safe cut after `near_start` to that after `near_stop`."""
-        cutter = Cutter(read, n_bytes, self._is_safe, lambda: self.reference.is_unigram)
+        """Yield a document's ids from its first safe cut after byte `near_start` to that after byte `near_stop`."""
+        cutter = Cutter(read, n_bytes, self._is_safe, lambda: self._is_unigram)
         start, stop = cutter.border(near_start), cutter.border(near_stop)
         while start < stop:
             end = cutter.next_cut(start + PIECE_BYTES, stop)
@@ -79,10 +97,23 @@ class Encoder:
             yield self._encode(read(start - len(letter), end))[len(self._encode(letter)) if letter else 0 :]
             start = end
 
-    def _encode_each(self, texts: Texts) -> Iterator[Ids]:
+    def _encode(self, text: bytes) -> Ids:
+        if lane := self.lane:
+            encoded, doubtful = lane.encode_batch(Texts.of([text]))
+            if not len(doubtful):
+                return encoded.tokens[1 + int(self._spells_start(encoded)[0]) :]
+        return self.reference.encode([text.decode()])[0]
+
+    def _is_safe(self, before: str, after: str) -> bool:
+        """Test a cut, to catch a tokenizer that merges across it."""
+        texts = (before + after, before, before[-1] + after, before[-1])
+        whole, left, right, letter = (self._encode(text.encode()).tolist() for text in texts)
+        return right[: len(letter)] == letter and whole == left + right[len(letter) :]
+
+    def _by_reference(self, texts: Iterable[bytes]) -> Iterator[Ids]:
         batch: list[str] = []
         n_bytes = 0
-        for text in texts.each():
+        for text in texts:
             n_bytes += len(text)
             if n_bytes > PIECE_BYTES:
                 yield from self.reference.encode(batch)
@@ -93,29 +124,48 @@ class Encoder:
                 batch.append(text.decode())
         yield from self.reference.encode(batch)
 
-    def _encode(self, text: bytes) -> Ids:
-        with self._lock:
-            if (lane := self._lane()) and (ids := lane.encode(text)) is not None:
-                return ids
-        return self.reference.encode([text.decode()])[0]
+    def _framed(self, documents: Iterable[Ids]) -> Encoded:
+        """Join the documents' ids, each after the separator and the start token."""
+        opening = np.array(self.facts.opening)
+        arrays = [array for ids in documents for array in (opening, ids)]
+        lengths = np.fromiter(map(len, arrays[1::2]), np.int64) + len(opening)
+        return Encoded(np.concatenate(arrays, dtype=np.uint32, casting="unsafe"), np.cumsum(lengths) - lengths)
 
-    def _is_safe(self, before: str, after: str) -> bool:
-        """Catches a tokenizer that merges across the cut."""
-        texts = (before + after, before, before[-1] + after, before[-1])
-        whole, left, right, letter = (self._encode(text.encode()).tolist() for text in texts)
-        return right[: len(letter)] == letter and whole == left + right[len(letter) :]
+    def _spells_start(self, encoded: Encoded) -> np.ndarray:
+        """For each document from a lane, whether its text begins with the start token."""
+        return (encoded.tokens.take(encoded.docs + 1, mode="clip") == self.facts.bos) & self._parses_special
 
-    def _lane(self) -> fast_lane.FastLane | None:
-        return self._fast_lane if self._expected_bytes >= FAST_LANE_BYTES and not self._reference_only else None
+    def _with_start_tokens(self, encoded: Encoded) -> Encoded:
+        if self.facts.bos < 0:
+            return encoded
+        (tokens, docs), lacks = encoded, ~self._spells_start(encoded)
+        return Encoded(np.insert(tokens, docs[lacks] + 1, self.facts.bos), docs + np.cumsum(lacks) - lacks)
+
+    def _corrected(self, encoded: Encoded, texts: Texts, numbers: Int64s) -> Encoded:
+        """Replace the ids of the texts with these numbers by the reference's."""
+        wanted, bounds = set(numbers.tolist()), np.append(encoded.docs, len(encoded.tokens))
+        right = self._by_reference(text for number, text in enumerate(texts.each()) if number in wanted)
+        arrays, lengths, done = [], np.diff(bounds), 0
+        for number, ids in zip(numbers.tolist(), right, strict=True):
+            arrays += [encoded.tokens[done : bounds[number] + len(self.facts.opening)], ids]
+            lengths[number], done = len(self.facts.opening) + len(ids), bounds[number + 1]
+        tokens = np.concatenate([*arrays, encoded.tokens[done:]], dtype=encoded.tokens.dtype, casting="unsafe")
+        return Encoded(tokens, np.cumsum(lengths) - lengths)
 
     @functools.cached_property
-    def _fast_lane(self) -> fast_lane.FastLane | None:
-        spec = parse_spec(self.json)
-        return fast_lane.FastLane(spec, self.facts) if fast_lane.is_allowed(spec) and not self._parses_special else None
+    def _new_lane(self) -> Lane | None:
+        if recipe := recipe_for(outline(self.json), self.facts, parses_special=self._parses_special):
+            with suppress(RuntimeError):  # If gigatoken cannot load it, the reference does, or says what is wrong.
+                return FastLane(recipe, self.facts)
+        return None
+
+    @functools.cached_property
+    def _is_unigram(self) -> bool:
+        return model_type(outline(self.json)) == "Unigram"
 
     @functools.cached_property
     def _loss_counter(self) -> LossCounter | None:
-        if self.facts.unknown >= 0:
+        if self.facts.unknown >= 0 or isinstance(self.lane, FastLane):
             return None
-        spec = parse_spec(self.json)
+        spec = outline(self.json)
         return LossCounter(spec, parses_special=self._parses_special) if may_drop_text(spec) else None

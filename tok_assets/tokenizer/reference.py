@@ -8,15 +8,15 @@ from tok_assets.hdf5.layout import Ids
 from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.runtime.tokenizers_library import Compiled
 from tok_assets.tokenizer.model import Facts
-from tok_assets.tokenizer.spec import Spec, compile_json, exact_json, merge_pairs, merge_results, model_type, parse_spec
+from tok_assets.tokenizer.outline import is_special, outline, with_merges
+from tok_assets.tokenizer.spec import Spec, compile_json, exact_json, merge_pairs, merge_results, model_type
 
 
 class Reference:
     """Special tokens' spellings are text, unless `parses_special` is set."""
 
     def __init__(self, json: bytes, facts: Facts, *, parses_special: bool = False) -> None:
-        spec = parse_spec(json)
-        self.is_unigram = model_type(spec) == "Unigram"
+        spec = outline(json)
         exact = exact_json(spec if parses_special else unforgeable(spec, facts.separator))
         del spec  # For XLM-R it takes 100 MB, and compiling is the peak.
         self._compiled = Compiled(exact, parse_special=True) if parses_special else compile_json(exact)
@@ -35,24 +35,28 @@ class Reference:
 
 
 def unforgeable(spec: Spec, separator: int) -> Spec:
-    """A copy for encoding in which no text becomes a special id.
+    """Return a copy of an outline in which no text becomes a special id.
 
-    `encode_special_tokens` only stops the search for added tokens. A model that has the same spelling
-    among its own pieces (T5's `</s>`) still produces the id, so those pieces get names that no text has.
+    The library can only be told not to search for special tokens. A model that has the same spelling in its own
+    vocabulary, as T5 has `</s>`, still produces the id. So those entries get names that no text has.
     """
     added = [
         token | {"special": True} if token["id"] == separator else token for token in spec.get("added_tokens") or []
     ]
-    hidden = {token["content"]: f"\0\U0010fffe{token['id']}\U0010fffe\0" for token in added if token.get("special")}
+    hidden = {
+        token["content"]: f"\0\U0010fffe{token['id']}\U0010fffe\0" for token in added if is_special(token, separator)
+    }
     model = dict(spec["model"])
     if model_type(spec) == "BPE":
+        hidden = {token: name for token, name in hidden.items() if token in model["vocab"]}
         # A single character needs no merge to become its token, but byte tokens can stand in for it.
         letters = {token: name for token, name in hidden.items() if len(token) == 1 and model.get("byte_fallback")}
         may_be_merged = {token for token in hidden if _has_two_halves(token, model["vocab"])}
-        if letters or (may_be_merged and may_be_merged & merge_results(spec)):
-            pairs = merge_pairs(spec)
+        # The merges are parsed only if they may make or use a token that is hidden.
+        if letters or (may_be_merged and may_be_merged & merge_results(with_merges(spec))):
+            pairs = merge_pairs(with_merges(spec))
             model["merges"] = [pair for pair in pairs if not hidden.keys() & {*pair, "".join(pair)}]
-        if not model.get("ignore_merges"):  # Then only merges lead to a longer token.
+        if not model.get("ignore_merges"):  # Without that option, only merges lead to a longer token.
             hidden = letters
     if model_type(spec) == "Unigram":
         model["vocab"] = [[hidden.get(piece, piece), score] for piece, score in model["vocab"]]
