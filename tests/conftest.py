@@ -16,7 +16,7 @@ for name in ("DAGSTER_HOME", "TOK_ASSETS_CONFIG"):
 os.environ["PYTHONPATH"] = str(REPOSITORY)  # Commands run this checkout, whichever one the environment has installed.
 
 # `make test` runs twice: on tokenizers 1.x, and in the trainers' environment, where transformers needs 0.x.
-collect_ignore = ["trainers" if IS_1X else "tokenizer/test_format_2.py"]
+collect_ignore = ["trainers" if IS_1X else "tokenizer/test_with_version_1x.py"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -2,37 +2,19 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
-import httpx2
 import pytest
-from hub_tokenizers import BERT, GPT2, NAMES, ROBERTA, SMOLLM2, T5, XLMR, folder_of, from_hub, sample_texts
+from hub_tokenizers import BERT, GPT2, NAMES, ROBERTA, SMOLLM2, T5, XLMR, folder_of, from_hub, same, spec_of, with_added
 from support import MARK, byte_tokenizer
-from training.training_files import run_peer
 
 import tok_assets
 from tok_assets import UserError, load_tokenizer
-from tok_assets.tokenizer.spec import BYTE_LETTERS, merge_pairs, new_spec, special_token, template
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.tokenizers_library import Compiled
+from tok_assets.tokenizer.spec import BYTE_LETTERS, exact_json, merge_pairs, new_spec, parse_outline, template
 
 OPENINGS = {GPT2: [50256], ROBERTA: [2, 0], SMOLLM2: [0], BERT: [102, 101], XLMR: [2, 0], T5: [1]}
-NOT_FOUND = httpx2.Response(404, request=httpx2.Request("HEAD", "http://localhost"))
-OLD_LIBRARY = """
-import json, sys, tokenizers
-tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1])
-tokenizer.no_truncation()
-print(json.dumps([tokenizer.encode(text, add_special_tokens=False).ids for text in json.loads(sys.argv[2])]))
-"""
-
-
-def ids_of(tokenizer):
-    return [tokenizer.encode(text).tolist() for text in sample_texts()]
-
-
-def spec_of(name):
-    return json.loads((folder_of(name) / "tokenizer.json").read_bytes())
-
-
-def same(one, other):
-    return (ids_of(one), one.facts.opening) == (ids_of(other), other.facts.opening)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -42,13 +24,6 @@ def test_the_separator_and_start_token_are_its_own_and_no_text_forges_them(name)
     specials = {token["id"]: token["content"] for token in spec_of(name)["added_tokens"] if token["special"]}
     text = "".join(f"{token} a{token}b {token}\n" for token in specials.values())
     assert not set(tokenizer.encode(text).tolist()) & (specials.keys() - {tokenizer.facts.unknown})
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_ids_are_those_of_tokenizers_0_23(name):
-    assert ids_of(from_hub(name)) == run_peer(
-        OLD_LIBRARY, folder_of(name) / "tokenizer.json", json.dumps(sample_texts())
-    )
 
 
 @pytest.mark.parametrize(
@@ -91,21 +66,6 @@ def test_a_separator_that_is_not_listed_as_special_cannot_be_forged(tmp_path):
 def test_lowercase_and_prefixes():
     plain, changed = from_hub(GPT2), from_hub(GPT2, lowercase=True, add_prefix_space=True, add_prefix_new_line=True)
     assert plain.decode(changed.encode("Hello World")) == " \nhello world"
-
-
-@pytest.fixture
-def load(tmp_path):
-    def from_spec(spec, **options):
-        (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
-        return load_tokenizer(tmp_path, **options)
-
-    return from_spec
-
-
-def with_added(token, token_id, **flags):
-    spec = byte_tokenizer()
-    spec["added_tokens"].append(special_token(token, token_id) | flags)
-    return spec
 
 
 def test_an_id_that_the_library_numbers_otherwise_frames_no_document(load):
@@ -174,8 +134,11 @@ def test_without_an_end_of_text_token_the_candidates_are_listed(tmp_path):
 @pytest.mark.parametrize(
     ("file", "content", "words"),
     [
-        ("spiece.model", "\n\x0e", "save_pretrained"),
-        ("cl100k_base.tiktoken", "IQ== 0\n", "convert_tiktoken_to_fast"),
+        ("spiece.model", "\n\x0e", "not a whole SentencePiece model"),
+        ("cl100k_base.tiktoken", "IQ== 0\n", "Set .tokenizer. pattern"),
+        ("a.tiktoken", "IQ== 0\nIg=\n", "a.tiktoken:2: not a token in base64"),
+        ("tekken.json", '{"config": {}}', "not a tokenizer's JSON.*pattern"),
+        ("tokenizer.json", '{"model": {"vocab": {"</s>": 0}}, "normalizer": {"type": "?"}}', "not a usable tokenizer"),
         ("tokenizer.json", '{"model": {"vocab"', "not a tokenizer's JSON"),
         ("tokenizer.json", '{"model": {}}', "not a usable tokenizer"),
         ("vocab.json", "{}", "no merges.txt beside it"),
@@ -197,7 +160,7 @@ def hub(tmp_path, monkeypatch):
     files = {}
 
     def download(name, file, revision):
-        found = files.get((file, revision), huggingface_hub.errors.RemoteEntryNotFoundError("404", response=NOT_FOUND))
+        found = files.get((file, revision), huggingface_hub.errors.EntryNotFoundError("404"))
         if isinstance(found, Exception):
             raise found
         return shutil.copy(found, tmp_path / file)
@@ -233,9 +196,50 @@ def test_a_failed_request_is_not_taken_for_a_missing_file(hub, project):
 
 
 def test_a_mirrors_bare_404_is_a_missing_file(hub, project):
-    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     hub["tokenizer.json", None] = project.root / "bytes.json"
     hub["tokenizer_config.json", None] = error = LocalEntryNotFoundError("Not in the cache")
-    error.__cause__ = HfHubHTTPError("404", response=NOT_FOUND)
+    error.__cause__ = OSError("404")
+    error.__cause__.response = SimpleNamespace(status_code=404)
     assert load_tokenizer("some/name").separator == 256
+
+
+def test_a_cache_without_a_chat_template_serves_while_the_hub_is_out_of_reach(hub, project):
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    hub["tokenizer.json", None] = project.root / "bytes.json"
+    hub["chat_template.jinja", None] = LocalEntryNotFoundError("No connection")
+    assert load_tokenizer("some/name").separator == 256
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_facts_are_those_of_the_compiled_tokenizer(name):
+    spec = parse_outline(from_hub(name).json)
+    assert from_hub(name).facts.vocabulary == fingerprint(Compiled(exact_json(spec)).vocab())
+
+
+@pytest.mark.parametrize("layout", [{"indent": 2}, {"ensure_ascii": False}])
+def test_a_files_layout_does_not_change_the_fingerprint(tmp_path, layout):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(spec_of(GPT2), **layout), "utf-8-sig")
+    # Release 0.1.0 gave this value, and loader states rest on it.
+    assert load_tokenizer(tmp_path).fingerprint == from_hub(GPT2).fingerprint == "413ecb747b9328c138cf32206d4eadd6"
+
+
+def test_broken_merges_are_explained(load):
+    spec = byte_tokenizer()
+    spec["model"]["merges"] = ["no such"]
+    with pytest.raises(UserError, match="tokenizer is not usable"):
+        load(spec).encode("a")
+
+
+def test_a_bare_vocabulary_with_other_rules_is_refused(tmp_path):
+    (tmp_path / "vocab.json").write_text(json.dumps(byte_tokenizer()["model"]["vocab"] | {".Ċ": 257}))
+    (tmp_path / "merges.txt").write_text(". Ċ\n", "utf-8")
+    with pytest.raises(UserError, match="other rules for dividing words than GPT-2's"):
+        load_tokenizer(tmp_path)
+    assert load_tokenizer(tmp_path, pattern="llama3").encode("a.\n").tolist() == [97, 257]
+    (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\n")
+    (tmp_path / "tokenizer_config.json").write_text('{"word_tokenizer_type": "mecab"}')
+    with pytest.raises(UserError, match="other rules for dividing words than BERT's"):
+        load_tokenizer(tmp_path / "vocab.txt")

@@ -1,66 +1,23 @@
-"""Training, with each key of [tokenizer.train], against tokenizers 0.23 and transformers."""
+"""Training, with each key of [tokenizer.train]. tests/trainers/ compares the merges with those of tokenizers 0.23."""
 
 import json
 
 import numpy as np
 import pytest
-from hub_tokenizers import sample_texts
-from support import MARK, SAMPLE
-from training.training_files import run_peer
+from support import SAMPLE
 
 from tok_assets import UserError, load_tokenizer, train_tokenizer
-from tok_assets.tokenizer import train
 
 NOVEL = [path.read_text("utf-8") for path in sorted((SAMPLE / "novel").iterdir())]
-TEXTS = [*NOVEL, *sample_texts(), *[f"A{MARK}B"] * 50]
-TEXT_OPTIONS = {"lowercase": True, "add_prefix_space": True, "add_prefix_new_line": True}
-
-OLD_TRAINER = """
-import json, sys
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-tokenizer = Tokenizer.from_file(sys.argv[1])
-fresh = Tokenizer(models.BPE())
-fresh.normalizer, fresh.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
-trainer = trainers.BpeTrainer(vocab_size=2999, min_frequency=int(sys.argv[3]), show_progress=False,
-                              initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
-fresh.train_from_iterator(json.load(open(sys.argv[2])), trainer)
-print(json.dumps([" ".join(pair) for pair in json.loads(fresh.to_str())["model"]["merges"]]))
-"""
-TRANSFORMERS = """
-import json, sys
-from transformers import PreTrainedTokenizerFast
-texts = json.loads(sys.argv[1])
-print(json.dumps([PreTrainedTokenizerFast(tokenizer_file=path)(texts)["input_ids"] for path in sys.argv[2:]]))
-"""
 
 
 def merges_of(tokenizer):
     return json.loads(tokenizer.json)["model"]["merges"]
 
 
-@pytest.mark.filterwarnings("ignore:The training text is too small")
-@pytest.mark.parametrize(("min_frequency", "options"), [(2, {}), (20, TEXT_OPTIONS)])
-def test_merges_are_those_of_tokenizers_0_23(tmp_path, monkeypatch, min_frequency, options):
-    monkeypatch.setattr(train, "PIECE_BYTES", 500)
-    tokenizer = train_tokenizer(iter(TEXTS), vocab_size=3000, min_frequency=min_frequency, **options)
-    tokenizer.save(tmp_path / "tokenizer.json")
-    (tmp_path / "texts").write_text(json.dumps(TEXTS))
-    assert merges_of(tokenizer) == run_peer(OLD_TRAINER, tmp_path / "tokenizer.json", tmp_path / "texts", min_frequency)
-
-
-def test_transformers_gives_the_same_ids_from_the_file_alone(tmp_path):
-    choices = [{}, TEXT_OPTIONS, {"add_prefix_space": True, "sort_by_frequency": True, "bos_token": "<s>"}]
-    paths, expected = [tmp_path / f"{number}.json" for number in range(len(choices))], []
-    for path, options in zip(paths, choices, strict=True):
-        tokenizer = train_tokenizer(NOVEL[:5], vocab_size=700, **options)
-        tokenizer.save(path)
-        expected.append([tokenizer.encode(text, start="bos_token" in options).tolist() for text in sample_texts()])
-    assert run_peer(TRANSFORMERS, json.dumps(sample_texts()), *paths) == expected
-
-
 def test_special_tokens_follow_the_learned_ones_and_survive_saving(tmp_path):
     named = {"eos_token": "<e>", "bos_token": "<b>", "unk_token": "<u>", "pad_token": "<p>"}
-    tokenizer = train_tokenizer(NOVEL[:2], vocab_size=301, special_tokens=["<x y>"], pad_vocab_to=8, **named)
+    tokenizer = train_tokenizer(NOVEL[:2], vocab_size=301, add_special_tokens=["<x y>"], pad_vocab_to=8, **named)
     assert tokenizer.vocab_size == 304
     assert [tokenizer.id_to_token(n) for n in range(296, 302)] == [*named.values(), "<x y>", "<|filler_0|>"]
     assert tokenizer.encode("<e><b><u><p><x y>").max() < 296
@@ -100,6 +57,8 @@ def test_a_build_trains_on_the_named_corpora_and_says_if_they_are_too_small(proj
         ("one string", {}, "Put it in a list"),
         (["a", "\ud83d"], {}, "Text 1 is not a valid string"),
         (["END.END"], {"eos_token": "END"}, "is also ordinary text"),
+        (["a"], {"pattern": "cl100k", "add_prefix_space": True}, "no place for a prefix space"),
+        (["a"], {"add_special_tokens": {"<a>": 300}}, "as a list"),
         (["a"], {"vocab_size": 100}, "at least 257"),
         (["a"], {"vocabsize": 300}, "unknown key `vocabsize`"),
     ],

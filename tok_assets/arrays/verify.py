@@ -120,7 +120,7 @@ def _compare_headers(attributes: dict[str, object], tokenizer: Tokenizer, files:
             raise DamagedFile(adaptive.path, "does not hold the rank map")
     for asset, wanted in expected.items():
         file = files[asset]
-        if not wanted.items() <= file.attributes.items() or file["tokenizer"].tobytes() != tokenizer.json:
+        if not wanted.items() <= file.attributes.items() or not tokenizer.matches(file["tokenizer"].tobytes()):
             raise DamagedFile(file.path, "has wrong attributes or a wrong tokenizer")
 
 

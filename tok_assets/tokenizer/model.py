@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tok_assets.tokenizer.encoder import Encoder
 
 LARGE_JSON_BYTES = 4 << 20  # Compiled, such a tokenizer takes hundreds of megabytes.
+NOTE_KEY = "tok_assets"  # In the JSON's model, a note of the separator and the start token: see framing.py.
 
 
 class Encoded(NamedTuple):
@@ -39,6 +40,8 @@ class Facts:
     unknown: int  # -1 if there is none.
     # A large Unigram model takes 300 MB in each process, and is so slow that threads, which share it, do as well.
     needs_threads: bool = False
+    declared_end: str | None = None  # The `eos_token` of its own config, which may differ from the separator.
+    config: str = ""  # Our tokenizer_config.json for it. Records of release 0.1.0 have none.
 
     @property
     def opening(self) -> list[int]:
@@ -75,8 +78,20 @@ class Tokenizer:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Covers all that decides a document's ids."""
-        return fingerprint(self.json, self.facts.separator, self.facts.bos)
+        """This covers all that decides a document's ids."""
+        return fingerprint(self._without_note(self.json), self.facts.separator, self.facts.bos)
+
+    @property
+    def config(self) -> bytes:
+        """The tokenizer_config.json that makes `AutoTokenizer` right for a folder that holds `json`."""
+        from tok_assets.tokenizer.auto_tokenizer import tokenizer_files
+        from tok_assets.tokenizer.files import CONFIG
+
+        return self.facts.config.encode() or tokenizer_files(self.json, self.separator, self.facts.bos)[CONFIG]
+
+    def matches(self, json: bytes) -> bool:
+        """Whether `json`, as a tokens file carries it, is this tokenizer's."""
+        return self._without_note(json) == self._without_note(self.json)
 
     @functools.cached_property
     def encoder(self) -> "Encoder":
@@ -111,9 +126,13 @@ class Tokenizer:
         with atomic(Path(path)) as temporary:
             temporary.write_bytes(self.json)
 
+    def _without_note(self, json: bytes) -> bytes:
+        """The note only repeats two facts, and files of release 0.1.0 lack it."""
+        return json.replace(f'"{NOTE_KEY}":{{"separator":{self.separator},"bos":{self.facts.bos}}},'.encode(), b"", 1)
+
     @functools.cached_property
     def _compiled(self) -> "Compiled":
-        from tok_assets.tokenizer.spec import compile_spec, parse_spec
+        from tok_assets.tokenizer.spec import compile_spec, parse_outline
 
         # For decoding and look-ups, in which the library would spell added tokens as the normalizer leaves them.
-        return compile_spec(parse_spec(self.json) | {"normalizer": None})
+        return compile_spec(parse_outline(self.json) | {"normalizer": None})

@@ -42,12 +42,20 @@ class TokenizerSettings:
     train: TrainSettings | None = None
     revision: str | None = None
     separator: str | None = None
-    bos: bool = True
+    bos: bool | str = True
     lowercase: bool | None = None
     add_prefix_space: bool | None = None
     add_prefix_new_line: bool = False
     lossy: bool = False  # It changes no id, so no fingerprint covers it.
+    pattern: str | None = None
+    add_special_tokens: tuple[str, ...] | dict[str, int] = ()
 
     def __post_init__(self) -> None:
+        require(all(self.add_special_tokens), "a special token cannot be empty")
+        if isinstance(self.add_special_tokens, dict):
+            require(not self.train, "training numbers its own tokens; give add_special_tokens as a list")
+            ids = self.add_special_tokens.values()
+            require(all(0 <= n < 1 << 24 for n in ids), "an id in add_special_tokens must be from 0 to 16,777,215")
+        require(self.pattern != "", "`pattern` is empty; give one or leave the key out")
         require(not (self.load and self.train), "both `load` and `train` are set; keep one of them")
         require(self.load != "", "`load` is empty; name a tokenizer or leave the key out")

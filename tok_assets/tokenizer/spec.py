@@ -1,16 +1,17 @@
-"""The tokenizer JSON as a dict. tokenizers 1.x can only save format 2.0, so the dict is the source of truth."""
+"""A spec is a tokenizer.json of format 1.0, as a dict. These functions read, build and compile one.
 
-import copy
+Tokenizers are changed as dicts and not through the library, because version 1.x can only save format 2.0.
+"""
+
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from tok_assets.errors import UserError
 from tok_assets.runtime.tokenizers_library import Compiled
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES
-from tok_assets.tokenizer.settings import TokenizerSettings
 
 Spec = dict[str, Any]
 
@@ -19,11 +20,42 @@ _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 # How byte-level vocabularies spell each byte, in the order of their first 256 ids.
 BYTE_LETTERS = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(256 + n) for n, byte in enumerate(_HIDDEN)}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
-_PREFIX_SPACE = {"type": "Prepend", "prepend": "▁"}  # Llama 2 and Mistral have theirs as a normalizer.
+PREPEND_SPACE = {"type": "Prepend", "prepend": "▁"}  # Llama 2 and Mistral add their prefix space with this normalizer.
+
+_parse_shallow = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class TemplateIds(NamedTuple):
+    """The ids that a tokenizer's own template adds."""
+
+    starts: list[int]  # Before a text.
+    ends: list[int]  # After a text.
+    between: list[int]  # Only in a pair of texts.
 
 
 def parse_spec(json: bytes) -> Spec:
     return msgspec.json.decode(json)
+
+
+def parse_outline(json: bytes) -> Spec:
+    """Parse all but a BPE's merges, which take most of the time and memory. They stay a `msgspec.Raw`."""
+    parts = _parse_shallow(json)
+    model = _parse_shallow(parts["model"])
+    merges = model.get("merges")
+    spec = {key: None if key == "model" else msgspec.json.decode(part) for key, part in parts.items()}
+    spec["model"] = {
+        key: _canonical(part) if part is merges else msgspec.json.decode(part) for key, part in model.items()
+    }
+    return spec
+
+
+def _canonical(json: msgspec.Raw) -> msgspec.Raw:
+    """Spell lists of strings as encoding them would, so that a fingerprint does not depend on a file's layout."""
+    compact = msgspec.json.format(json, indent=-1)
+    escapes = compact.replace(b"\\\\", b"")
+    if b"\\u" in escapes or b"\\/" in escapes:
+        compact = msgspec.json.encode(msgspec.json.decode(compact))
+    return msgspec.Raw(compact)
 
 
 def compile_spec(spec: Spec) -> Compiled:
@@ -31,16 +63,20 @@ def compile_spec(spec: Spec) -> Compiled:
 
 
 def compile_json(json: bytes) -> Compiled:
-    """Loading a tokenizer and then checking with it need the same one, so the last is kept unless it is large."""
+    """Encoding and then checking need the same tokenizer, so the last one is kept, unless it is large."""
     return (_compile.__wrapped__ if len(json) > LARGE_JSON_BYTES else _compile)(json)
 
 
 @functools.lru_cache(maxsize=1)
 def _compile(json: bytes) -> Compiled:
-    return Compiled(json)
+    try:
+        return Compiled(json)
+    except Exception as error:  # The library raises plain exceptions.
+        raise UserError(f"The tokenizer is not usable ({error!s:.300}). Check [tokenizer] load.") from None
 
 
 def exact_json(spec: Spec) -> bytes:
+    """Return JSON that encodes a whole text, the same way each time."""
     exact = spec | {"truncation": None, "padding": None}
     if spec["model"].get("dropout") is not None:  # Dropout would give other ids on each run.
         exact["model"] = spec["model"] | {"dropout": None}
@@ -65,7 +101,7 @@ def special_token(token: str, token_id: int) -> Spec:
 
 
 def template(single: Sequence[str | int], pair: Sequence[str | int], tokens: dict[int, str]) -> Spec:
-    """A post-processor from lists of special ids and the places "A" and "B"."""
+    """Build a post-processor from lists of special ids and the places "A" and "B"."""
 
     def steps(items: Sequence[str | int]) -> list[Spec]:
         second = items.index("B") if "B" in items else len(items)
@@ -81,8 +117,28 @@ def template(single: Sequence[str | int], pair: Sequence[str | int], tokens: dic
     return {"type": "TemplateProcessing", "single": steps(single), "pair": steps(pair), "special_tokens": special}
 
 
+def template_ids(spec: Spec) -> TemplateIds:
+    single, pair = (_laid_out(spec.get("post_processor") or {}, key) for key in ("single", "pair"))
+    at = single.index(None)
+    starts, ends = ([n for n in side if n is not None] for side in (single[:at], single[at:]))
+    return TemplateIds(starts, ends, [n for n in pair if n is not None and n not in single])
+
+
+def _laid_out(processor: Spec, key: str) -> list[int | None]:
+    """Return the ids that a post-processor makes of a "single" text or a "pair", with None in a text's place."""
+    if "cls" in processor:
+        return [processor["cls"][1], None, processor["sep"][1]]
+    if key in processor:
+        tokens = [step.get("SpecialToken") for step in processor[key]]
+        return [n for token in tokens for n in (processor["special_tokens"][token["id"]]["ids"] if token else [None])]
+    ids: list[int | None] = [None]
+    for inner in processor.get("processors", ()):
+        ids = [n for item in _laid_out(inner, key) for n in (ids if item is None else [item])]
+    return ids
+
+
 def model_type(spec: Spec) -> str:
-    """Older files leave the type out."""
+    """Return "BPE", "Unigram", "WordPiece" or "WordLevel". Older files do not state it."""
     model = spec["model"]
     if "type" in model:
         return model["type"]
@@ -94,18 +150,23 @@ def model_type(spec: Spec) -> str:
 
 
 def merge_pairs(spec: Spec) -> list[Sequence[str]]:
-    return [merge.split(" ") if isinstance(merge, str) else merge for merge in spec["model"]["merges"]]
+    return [merge.split(" ") if isinstance(merge, str) else merge for merge in _merges(spec)]
 
 
 def merge_results(spec: Spec) -> set[str]:
-    merges = spec["model"]["merges"]
+    merges = _merges(spec)
     if merges and isinstance(merges[0], str):  # The library takes all strings or all pairs.
         return {merge.replace(" ", "") for merge in merges}
     return {left + right for left, right in merges}
 
 
+def _merges(spec: Spec) -> list[Any]:
+    merges = spec["model"]["merges"]
+    return msgspec.json.decode(merges) if isinstance(merges, msgspec.Raw) else merges
+
+
 def steps_of(component: Spec | None) -> list[Spec]:
-    """The steps of a normalizer or pre-tokenizer, with sequences flattened."""
+    """List the steps of a normalizer or pre-tokenizer, with sequences flattened."""
     if component is None:
         return []
     if component["type"] != "Sequence":
@@ -113,48 +174,3 @@ def steps_of(component: Spec | None) -> list[Spec]:
     return [
         step for inner in component.get("normalizers") or component.get("pretokenizers", []) for step in steps_of(inner)
     ]
-
-
-def with_text_options(spec: Spec, settings: TokenizerSettings) -> Spec:
-    """Put lower-casing and prefixes into the JSON, so that the file alone gives the same ids."""
-    normalizers = copy.deepcopy(steps_of(spec.get("normalizer")))
-    lowercase, new_line = {"type": "Lowercase"}, {"type": "Prepend", "prepend": "\n"}
-    if settings.lowercase is not None:
-        bert = [step for step in normalizers if step["type"] == "BertNormalizer"]
-        for step in bert:
-            step["lowercase"] = settings.lowercase
-        if not settings.lowercase:
-            normalizers = [step for step in normalizers if step != lowercase]
-        elif not bert and lowercase not in normalizers:
-            normalizers.insert(0, lowercase)
-    if settings.add_prefix_new_line and new_line not in normalizers:
-        # The library normalizes added tokens too, and the text after each as if it were a whole text.
-        if ordinary := [token["content"] for token in spec.get("added_tokens") or [] if not token.get("special")]:
-            raise UserError(
-                f"A prefix line end would also change the text around this tokenizer's added token {ordinary[0]!r}. "
-                "Remove add_prefix_new_line from [tokenizer]."
-            )
-        normalizers.insert(0, new_line)
-    if settings.add_prefix_space is False:
-        normalizers = [step for step in normalizers if step != _PREFIX_SPACE]
-    if normalizers != steps_of(spec.get("normalizer")):
-        spec = spec | {"normalizer": {"type": "Sequence", "normalizers": normalizers} if normalizers else None}
-    if settings.add_prefix_space is not None and _PREFIX_SPACE not in normalizers:
-        spec = spec | {"pre_tokenizer": _with_prefix_space(spec.get("pre_tokenizer"), settings.add_prefix_space)}
-    return spec
-
-
-def _with_prefix_space(pre_tokenizer: Spec | None, wanted: bool) -> Spec | None:
-    pre_tokenizer = copy.deepcopy(pre_tokenizer)
-    steps = steps_of(pre_tokenizer)
-    for step in steps:
-        if step["type"] == "Metaspace":
-            step.update(add_prefix_space=wanted, prepend_scheme="always" if wanted else "never")
-            return pre_tokenizer
-        # After another step, ByteLevel would put a space before each of that step's pieces.
-        if step["type"] == "ByteLevel" and (step is steps[0] or not wanted):
-            step["add_prefix_space"] = wanted
-            return pre_tokenizer
-    if wanted:
-        raise UserError("This tokenizer has no place for a prefix space. Remove add_prefix_space from [tokenizer].")
-    return pre_tokenizer

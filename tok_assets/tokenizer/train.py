@@ -1,7 +1,9 @@
 """Train a byte-level BPE. ffbpe finds the merges; the JSON is built here."""
 
+import dataclasses
 import functools
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
@@ -14,8 +16,10 @@ from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.runtime.pool import Pool, batched
 from tok_assets.sources.documents import Texts
+from tok_assets.tokenizer.declared import Declared
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.tokenizer.patterns import NAMED, pre_tokenizer, regex_of
 from tok_assets.tokenizer.pieces import word_borders
 from tok_assets.tokenizer.settings import TokenizerSettings, TrainSettings
 from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, byte_level_bpe, compile_spec, new_spec, template
@@ -23,14 +27,19 @@ from tok_assets.tokenizer.words import count_words
 
 PIECE_BYTES = 1 << 16  # Long documents are sampled in pieces, so that one book cannot fill the sample.
 
-Sample = Callable[[], Iterator[tuple[bytes, bool]]]  # Pieces of text, and whether each starts its document.
+Sample = Callable[[], Iterator[tuple[bytes, bool]]]  # Yields pieces of text, and whether each starts its document.
 
 _never_freed: list[object] = []  # Taking a trainer apart would add 0.3 s to a process that is about to end.
 
 
 def train(corpora: list[Corpus], settings: TokenizerSettings, pool: Pool, notice: Callable[[str], None]) -> Tokenizer:
-    options = settings.train
-    assert options is not None
+    """Train on `corpora`. `notice` is told if they are too small for the vocabulary."""
+    assert settings.train is not None
+    more = (*settings.train.special_tokens, *settings.add_special_tokens)
+    options = dataclasses.replace(settings.train, special_tokens=more)
+    settings = dataclasses.replace(settings, train=options)
+    # A bad setting should stop the run before the training. The separator, though, may be a learned token.
+    _assemble([], [], dataclasses.replace(settings, separator=None))
     if not (n_bytes := sum(corpus.n_bytes for corpus in corpora)):
         raise UserError("There is no training text to train a tokenizer on. Add some, or set [tokenizer] load.")
     try:
@@ -46,14 +55,17 @@ def train(corpora: list[Corpus], settings: TokenizerSettings, pool: Pool, notice
 
 
 def _train(corpora: list[Corpus], n_bytes: int, settings: TokenizerSettings, caller_pid: int) -> tuple[Tokenizer, int]:
-    """The tokenizer, and how many merges it has."""
+    """Return the tokenizer, and how many merges it has."""
     options = settings.train
     assert options is not None
+    regex, share = regex_of(settings.pattern or "gpt2"), options.sample_bytes / n_bytes
+    # Pieces end where GPT-2's words do. Another pattern's words may not, so text is then cut only to be sampled.
+    piece_bytes = PIECE_BYTES if regex == NAMED["gpt2"] or share < 1 else sys.maxsize
 
     def sample() -> Iterator[tuple[bytes, bool]]:
-        return _draw_evenly((text for corpus in corpora for text in corpus.texts()), options.sample_bytes / n_bytes)
+        return _draw_evenly((text for corpus in corpora for text in corpus.texts()), share, piece_bytes)
 
-    merges = _learn_merges(_prepared(sample, settings), options, is_apart=os.getpid() != caller_pid)
+    merges = _learn_merges(_prepared(sample, settings), regex, options, is_apart=os.getpid() != caller_pid)
     learned = list(dict.fromkeys(left + right for left, right in merges))
     tokenizer = _assemble(learned, merges, settings)
     if options.sort_by_frequency:
@@ -62,12 +74,12 @@ def _train(corpora: list[Corpus], n_bytes: int, settings: TokenizerSettings, cal
     return tokenizer, len(merges)
 
 
-def _draw_evenly(texts: Iterable[bytes], share: float) -> Iterator[tuple[bytes, bool]]:
+def _draw_evenly(texts: Iterable[bytes], share: float, piece_bytes: int) -> Iterator[tuple[bytes, bool]]:
     """Take a piece whenever the sample has fallen behind its share of the text so far."""
     seen = taken = 0
     for text in texts:
         start = 0
-        for stop in word_borders(text, PIECE_BYTES):
+        for stop in word_borders(text, piece_bytes):
             if taken <= share * seen:
                 taken += stop - start
                 yield text[start:stop], start == 0
@@ -76,7 +88,7 @@ def _draw_evenly(texts: Iterable[bytes], share: float) -> Iterator[tuple[bytes, 
 
 
 def _prepared(sample: Sample, settings: TokenizerSettings) -> Iterator[bytes]:
-    """The sample as the finished tokenizer will see it."""
+    """Yield the sample as the finished tokenizer will see it."""
     lowercase = _library_lowercase() if settings.lowercase else None
     for piece, is_first in sample():
         text = lowercase(piece) if lowercase else piece
@@ -88,7 +100,10 @@ def _prepared(sample: Sample, settings: TokenizerSettings) -> Iterator[bytes]:
 
 
 def _library_lowercase() -> Callable[[bytes], bytes]:
-    """`str.lower` differs from the library's normalizer, which cannot be run alone; byte tokens echo its output."""
+    """Return the library's lower-casing, which differs from `str.lower`.
+
+    A normalizer cannot be run alone, but a tokenizer that has only byte tokens echoes its normalizer's output.
+    """
     vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
     model = {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True}
     echo = compile_spec(new_spec(model, normalizer={"type": "Lowercase"}))
@@ -101,7 +116,7 @@ def _library_lowercase() -> Callable[[bytes], bytes]:
     return lowercase
 
 
-def _learn_merges(texts: Iterator[bytes], options: TrainSettings, *, is_apart: bool) -> list[list[str]]:
+def _learn_merges(texts: Iterator[bytes], regex: str, options: TrainSettings, *, is_apart: bool) -> list[list[str]]:
     trainer = ffbpe.BpeTrainer(
         [],
         unit="byte",
@@ -109,7 +124,12 @@ def _learn_merges(texts: Iterator[bytes], options: TrainSettings, *, is_apart: b
         tie_break="smallest_pair_id",  # With this alphabet, the merges are those of tokenizers 0.23.
         bigram_cutoff_freq=options.min_frequency,
     )
-    trainer.add_words(count_words(texts))
+    if regex == NAMED["gpt2"]:
+        trainer.add_words(count_words(texts))
+    else:
+        words = ffbpe.PreTokenizer([], pat_str=regex).word_counter()
+        words.add_source(text.decode() for text in texts)
+        trainer.add_word_counter(words)
     trainer.train(options.vocab_size - len(options.specials))
     if is_apart:
         _never_freed.append(trainer)
@@ -129,14 +149,14 @@ def _assemble(learned: list[str], merges: list[list[str]], settings: TokenizerSe
     n_fillers = -(len(ordinary) + len(options.specials)) % options.pad_vocab_to
     specials = [*options.specials, *(f"<|filler_{n}|>" for n in range(n_fillers))]
     vocab = {token: token_id for token_id, token in enumerate([*ordinary, *specials])}
-    spec: Spec = byte_level_bpe(vocab, merges, specials)
+    spec: Spec = byte_level_bpe(vocab, merges, specials) | {"pre_tokenizer": pre_tokenizer(settings.pattern)}
     start = [vocab[options.bos_token]] if options.bos_token not in (None, options.eos_token) else []
     # The pair template names the end token, so the file alone says what separates documents.
     pair: list[str | int] = [*start, "A", vocab[options.eos_token], *start, "B"]
     spec["post_processor"] = template([*start, "A"], pair, dict(enumerate(vocab)))
     if options.unk_token:
         spec["model"]["unk_token"] = options.unk_token
-    return describe(spec, settings, "trained BPE")
+    return describe(spec, settings, "trained BPE", Declared({"pad_token": options.pad_token}))
 
 
 def _count_ids(sample: Sample, tokenizer: Tokenizer) -> np.ndarray:

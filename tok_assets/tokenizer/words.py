@@ -1,4 +1,7 @@
-"""Count the words of a training sample, as a byte-level BPE divides them."""
+"""Count the words of a training sample, as GPT-2's pattern divides them.
+
+gigatoken counts faster than ffbpe does, but knows only this pattern. Without it, a training takes a fifth longer.
+"""
 
 import io
 import os
@@ -13,11 +16,10 @@ from tok_assets.runtime.files import descriptor
 
 CALL_BYTES = 320 << 20  # Holds the default sample. Adding up several calls' counts takes a third as long again.
 _BETWEEN_TEXTS = b"\xff"  # No UTF-8 text has this byte.
-_STANDARD_ERROR = threading.Lock()  # Two threads that both put it aside could leave it so.
+_STANDARD_ERROR = threading.Lock()  # If two threads redirected it at once, it could stay redirected.
 
 
 def count_words(texts: Iterable[bytes]) -> list[tuple[str, int]]:
-    """With gigatoken in place of ffbpe's own counter, a training takes about a tenth less time."""
     counts: list[tuple[bytes, int]] = []
     for joined in _joined(texts):
         with _STANDARD_ERROR, _quiet():
@@ -38,7 +40,7 @@ def _joined(texts: Iterable[bytes]) -> Iterator[bytes]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The library prints its timings. It holds the interpreter meanwhile, so no other thread's output is lost."""
+    """Hide the timings that gigatoken prints. It holds the GIL meanwhile, so no other thread's output is lost."""
     kept = os.dup(2)
     try:
         with descriptor(os.devnull, os.O_WRONLY) as nowhere:

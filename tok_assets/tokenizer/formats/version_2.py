@@ -6,9 +6,9 @@ from typing import Any
 
 from tok_assets.errors import UserError
 from tok_assets.runtime.tokenizers_library import IS_1X
+from tok_assets.tokenizer.patterns import NAMED
 from tok_assets.tokenizer.spec import BYTE_LEVEL, Spec, compile_spec, steps_of, template
 
-_GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 # What fancy-regex and format 1.0's Oniguruma read differently: `{1,3}+`, line anchors, word classes and flags.
 _DIALECT = re.compile(r"\{[\d,]+\}\+|(?<![\[\\])\^|(?<!\\)\$|\\[wWbB<>]|\(\?[a-z-]*[ms]")
 _PROBES = ["It's  2,048 km\n\n\tto Señor  Núñez. ", " 雨が降る。 🌧 ﬁn", "a"]
@@ -41,7 +41,7 @@ def _rewrite(spec: Spec) -> Spec:
         for step in steps_of(spec.get("pre_tokenizer"))
     ]
     if spec["model"].pop("byte_level", False):
-        has_words = bool(steps) and steps[-1].get("pattern") == {"Regex": _GPT2_WORDS}
+        has_words = bool(steps) and steps[-1].get("pattern") == {"Regex": NAMED["gpt2"]}
         level = BYTE_LEVEL | {"use_regex": has_words, "add_prefix_space": pieces["type"] == "PrefixSpace"}
         steps = [*(steps[:-1] if has_words else steps), level]
         if (spec.get("decoder") or {}).get("type") == "ByteLevel":
@@ -65,7 +65,7 @@ def _rewrite(spec: Spec) -> Spec:
 
 
 def _plain_patterns(value: Any) -> Any:
-    """A deep copy in which each regular expression is a string."""
+    """Return a deep copy in which each regular expression is a string."""
     if isinstance(value, list):
         return [_plain_patterns(item) for item in value]
     if not isinstance(value, dict):

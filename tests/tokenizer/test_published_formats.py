@@ -1,0 +1,151 @@
+"""tiktoken and SentencePiece files give the ids of their own libraries. tests/trainers/ has Mistral's files."""
+
+import base64
+import functools
+import io
+import json
+
+import pytest
+import sentencepiece
+import tiktoken
+from hub_tokenizers import GPT2, LLAMA3, T5, folder_of, from_hub, hard_texts, sample_texts, spec_of
+from support import MARK, prose
+from tiktoken_ext import openai_public
+
+from tok_assets import UserError, load_tokenizer
+from tok_assets.tokenizer.patterns import regex_of
+from tok_assets.tokenizer.spec import BYTE_LETTERS
+
+NANOCHAT = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,2}+| ?[^\s\p{L}\p{N}]++[\r\n]*|\s+$|\s*[\r\n]|\s"
+
+
+@functools.cache
+def ranks_of(name, n_ranks):
+    byte_of = {ord(letter): byte for byte, letter in BYTE_LETTERS.items()}
+    vocab = spec_of(name)["model"]["vocab"]
+    return {token.translate(byte_of).encode("latin-1"): rank for token, rank in vocab.items() if rank < n_ranks}
+
+
+def write_ranks(path, ranks, line_end="\n"):
+    lines = (f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in ranks.items())
+    path.write_text("".join(lines), newline=line_end)
+    return path
+
+
+@pytest.fixture
+def published(monkeypatch):
+    """Returns tiktoken's pattern and special tokens for one of its encodings, without downloading the ranks."""
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
+    return lambda name: getattr(openai_public, name)()
+
+
+def assert_same_ids(tokenizer, encode, texts=None):
+    for text in texts or [*sample_texts(), *hard_texts()]:
+        assert tokenizer.encode(text).tolist() == encode(text), text
+
+
+def encoder_of(ranks, pattern):
+    return tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens={}).encode
+
+
+def test_cl100k_base_needs_no_settings(tmp_path, published):
+    ranks, own = ranks_of(LLAMA3, 100_256), published("cl100k_base")  # Llama 3's vocabulary starts with cl100k's.
+    path = write_ranks(tmp_path / "cl100k_base.tiktoken", ranks, "\r\n")
+    tokenizer = load_tokenizer(path, add_special_tokens=["<|im_end|>"])
+    assert_same_ids(tokenizer, encoder_of(ranks, own["pat_str"]))
+    specials = own["special_tokens"] | {"<|im_end|>": 100_277}
+    assert {token: tokenizer.token_to_id(token) for token in specials} == specials
+    assert tokenizer.facts.opening == [100_257]
+
+
+def test_r50k_base_is_gpt2(tmp_path):
+    tokenizer = load_tokenizer(write_ranks(tmp_path / "r50k_base.tiktoken", ranks_of(GPT2, 50_256)))
+    assert tokenizer.facts.vocabulary == from_hub(GPT2).facts.vocabulary
+    assert_same_ids(tokenizer, lambda text: from_hub(GPT2).encode(text).tolist())
+
+
+@pytest.mark.parametrize("pattern", ["cl100k", "o200k", NANOCHAT])
+def test_other_ranks_take_a_pattern_and_special_tokens(tmp_path, published, pattern):
+    ranks = ranks_of(LLAMA3, 12_000)
+    write_ranks(tmp_path / "tokenizer.model", ranks)
+    tokenizer = load_tokenizer(tmp_path, pattern=pattern, add_special_tokens=["<s>", MARK], bos="<s>")
+    assert_same_ids(
+        tokenizer, encoder_of(ranks, NANOCHAT if pattern == NANOCHAT else published(f"{pattern}_base")["pat_str"])
+    )
+    assert tokenizer.facts.opening == [12_001, 12_000]
+
+
+def test_tiktokens_own_spellings_are_the_named_patterns(published):
+    for encoding, name in {"r50k_base": "gpt2", "cl100k_base": "cl100k", "o200k_base": "o200k"}.items():
+        assert regex_of(published(encoding)["pat_str"]) == regex_of(name)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        ("cl100k_base", "Did you mean `cl100k`"),
+        ("(a", "not a valid regular expression"),
+        (r"\S+", "must match all text"),
+        (r"\w+|\W", r"has `\\w`"),
+        (r"(?:ab){1,2}+|\s|\S", "reads differently"),
+    ],
+)
+def test_patterns_that_are_refused(pattern, words):
+    with pytest.raises(UserError, match=words):
+        regex_of(pattern)
+
+
+def test_a_pattern_is_refused_for_a_tokenizer_that_has_its_own(project):
+    with pytest.raises(UserError, match="Remove pattern"):
+        load_tokenizer(project.root / "bytes.json", pattern="cl100k")
+
+
+def train_sentencepiece(path, **options):
+    model, texts = io.BytesIO(), [*prose(150), *["if  a:    b < 0 x 41 >"] * 20]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts), model_writer=model, vocab_size=600, minloglevel=2, num_threads=1, **options
+    )
+    path.write_bytes(model.getvalue())
+    return sentencepiece.SentencePieceProcessor(str(path))
+
+
+AS_IT_IS = {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "byte_fallback": True}
+WHOLE = {"user_defined_symbols": ["[X]", "\n", "▁▁▁"], "control_symbols": ["<ctl>"]}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model_type": "bpe"},
+        {"model_type": "bpe", "allow_whitespace_only_pieces": True, **AS_IT_IS},
+        {"model_type": "bpe", **AS_IT_IS, **WHOLE},
+        {"model_type": "bpe", "add_dummy_prefix": False, **AS_IT_IS, **WHOLE},
+        {"model_type": "unigram", "user_defined_symbols": ["[X]"]},
+        {"model_type": "unigram", "split_by_whitespace": False, "bos_id": -1, **AS_IT_IS},
+    ],
+)
+def test_sentencepiece_models(tmp_path, options):
+    own, tokenizer = train_sentencepiece(tmp_path / "a.model", **options), load_tokenizer(tmp_path)
+    assert_same_ids(tokenizer, own.encode)
+    assert (tokenizer.separator, tokenizer.facts.bos, tokenizer.vocab_size) == (own.eos_id(), own.bos_id(), 600)
+    assert tokenizer.decode(tokenizer.encode("It was a night")) == "It was a night"
+
+
+def test_t5s_own_file():
+    path = folder_of(T5, "spiece.model") / "spiece.model"
+    assert_same_ids(load_tokenizer(path), sentencepiece.SentencePieceProcessor(str(path)).encode)
+    assert load_tokenizer(path).facts.opening == [1]
+
+
+def test_sentencepiece_files_that_are_refused(tmp_path):
+    train_sentencepiece(path := tmp_path / "a.model", model_type="bpe", normalization_rule_name="identity")
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "XLMRobertaTokenizer"}))
+    with pytest.raises(UserError, match="ids differ from the file's own"):
+        load_tokenizer(tmp_path)
+    assert load_tokenizer(path).separator == 2
+    path.write_bytes(path.read_bytes()[:3000])
+    with pytest.raises(UserError, match="not a whole SentencePiece model"):
+        load_tokenizer(path)
+    train_sentencepiece(path, model_type="bpe", treat_whitespace_as_suffix=True)
+    with pytest.raises(UserError, match="before its words"):
+        load_tokenizer(path)

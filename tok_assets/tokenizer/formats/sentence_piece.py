@@ -1,0 +1,116 @@
+"""A SentencePiece .model file, BPE or Unigram, with the ids that the sentencepiece library gives."""
+
+import base64
+import re
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+from tok_assets.errors import UserError
+from tok_assets.tokenizer.declared import Declared
+from tok_assets.tokenizer.files import Files, read_bytes
+from tok_assets.tokenizer.formats.merges import merges_of
+from tok_assets.tokenizer.spec import PREPEND_SPACE, Spec, new_spec, special_token
+
+_Piece = ModelProto.SentencePiece
+_Pieces = list[tuple[str, float, int]]  # The spelling, score and kind of each piece, in the order of their ids.
+
+# These classes of transformers shift the .model file's ids, or change the text before they pass it on.
+_CLASSES_WITH_OTHER_IDS = re.compile("Albert|Barthez|Bartpho|Camembert|M2M100|Marian|MBart|Nllb|Pegasus|XGLM|XLM|XLNet")
+_NEVER = -1e4  # As the score of a Unigram piece, this keeps text from spelling it.
+
+
+def from_sentencepiece(files: Files, declared: Declared) -> tuple[Spec, Declared]:
+    """Return the tokenizer, and `declared` with the roles that the file gives its tokens."""
+    proto = _read(files, declared)
+    trainer, options = proto.trainer_spec, proto.normalizer_spec
+    pieces: _Pieces = [(piece.piece, piece.score, piece.type) for piece in proto.pieces]
+    if any(kind == _Piece.UNUSED for _, _, kind in pieces):
+        raise UserError(f"{files.main} has pieces that are switched off, which tokenizers cannot do. Load another.")
+    if trainer.model_type == TrainerSpec.BPE:
+        spec = _bpe(pieces, has_prefix=options.add_dummy_prefix)
+    else:
+        spec = _unigram(pieces)
+    spec["model"]["byte_fallback"] = trainer.byte_fallback
+    specials = {piece: at for at, (piece, _, kind) in enumerate(pieces) if kind in (_Piece.CONTROL, _Piece.UNKNOWN)}
+    spec["added_tokens"] = [*(special_token(*special) for special in specials.items()), *spec["added_tokens"]]
+    spec["normalizer"] = {"type": "Sequence", "normalizers": _normalizers(options)}
+    strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if options.add_dummy_prefix else []
+    decoders = [_replace({"String": "▁"}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}, *strip]
+    spec["decoder"] = {"type": "Sequence", "decoders": decoders}
+    roles = {"eos_token": trainer.eos_piece, "bos_token": trainer.bos_piece, "pad_token": trainer.pad_piece}
+    roles = {role: piece for role, piece in roles.items() if piece in specials}
+    return spec, declared.with_defaults(**roles, add_bos_token="bos_token" in roles)
+
+
+def _read(files: Files, declared: Declared) -> Any:
+    path, proto = files.main, ModelProto()
+    try:
+        proto.ParseFromString(read_bytes(path))
+    except DecodeError:
+        proto.Clear()
+    # The normalizer comes last in the file, so one that was cut short lacks it.
+    if not proto.HasField("normalizer_spec") or all(piece.type != _Piece.UNKNOWN for piece in proto.pieces):
+        raise UserError(f"{path}: not a whole SentencePiece model. Download it again, or check the path.")
+    if (
+        proto.trainer_spec.model_type not in (TrainerSpec.BPE, TrainerSpec.UNIGRAM)
+        or proto.trainer_spec.treat_whitespace_as_suffix
+        or not proto.normalizer_spec.escape_whitespaces
+    ):
+        raise UserError(f"{path} is not a BPE or Unigram model with `▁` before its words. Load another tokenizer.")
+    if not files.is_named and _CLASSES_WITH_OTHER_IDS.match(kind := str(declared.config.get("tokenizer_class"))):
+        raise UserError(
+            f"{path} belongs to a {kind}, whose ids differ from the file's own. Load that model's tokenizer.json, "
+            "or name this file itself to get the ids of sentencepiece."
+        )
+    return proto
+
+
+def _normalizers(options: Any) -> list[Spec]:
+    steps = []
+    if charsmap := options.precompiled_charsmap:
+        steps.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(charsmap).decode()})
+    if options.remove_extra_whitespaces:
+        steps += [_replace({"Regex": " {2,}"}, " "), _replace({"Regex": r"\A | \z"}, "")]
+    if options.add_dummy_prefix:
+        steps.append(PREPEND_SPACE)
+    return [*steps, _replace({"String": " "}, "▁")]
+
+
+def _bpe(pieces: _Pieces, *, has_prefix: bool) -> Spec:
+    scores = {piece: score for piece, score, kind in pieces if kind == _Piece.NORMAL}
+    # Runs of spaces share one score, and sentencepiece then merges the leftmost pair: the run grows from its start.
+    merges = merges_of(sorted(scores, key=lambda piece: (-scores[piece], -len(piece))), scores)
+    vocab = {piece: at for at, (piece, _, _) in enumerate(pieces)}
+    unknown = next(piece for piece, _, kind in pieces if kind == _Piece.UNKNOWN)
+    spec = new_spec({"type": "BPE", "vocab": vocab, "merges": merges, "unk_token": unknown, "fuse_unk": True})
+    whole = sorted((piece for piece, _, kind in pieces if kind == _Piece.USER_DEFINED), key=len, reverse=True)
+    if whole and has_prefix:  # As added tokens, these would get a prefix space after them, which sentencepiece lacks.
+        literals = "|".join(re.sub(r"[][\\.*+?^$|(){}]", r"\\\g<0>", piece) for piece in whole)
+        if not any("<0" in piece or "0x" in piece for piece in scores):
+            literals += r"|(?<=<)0(?=x..>)"  # Or the text `<0x41>` between two of them would be looked up as a byte.
+        spec["pre_tokenizer"] = {
+            "type": "Split",
+            "pattern": {"Regex": literals},
+            "behavior": "Isolated",
+            "invert": False,
+        }
+        spec["model"]["ignore_merges"] = True
+    else:
+        flags = {"special": False, "normalized": True}
+        spec["added_tokens"] = [special_token(piece, vocab[piece]) | flags for piece in whole]
+    return spec
+
+
+def _unigram(pieces: _Pieces) -> Spec:
+    vocab = [(piece, _NEVER if kind == _Piece.BYTE else score) for piece, score, kind in pieces]
+    unknown = next(at for at, (_, _, kind) in enumerate(pieces) if kind == _Piece.UNKNOWN)
+    spec = new_spec({"type": "Unigram", "vocab": vocab, "unk_id": unknown})
+    if not any("▁" in piece[1:] for piece, _ in vocab):  # Then no piece spans words, and they can be encoded apart.
+        spec["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": True}
+    return spec
+
+
+def _replace(pattern: Spec, content: str) -> Spec:
+    return {"type": "Replace", "pattern": pattern, "content": content}
