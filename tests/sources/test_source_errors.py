@@ -23,6 +23,7 @@ NOT_UTF8 = pa.array([b"kettle"] * 76 + [b"Se\xf1or", b"sang"])
 # The file, its settings, and what the message says after `:77: `. Each has one bad record, on line 77.
 BAD_RECORDS = {
     "broken json": ("a.jsonl", GOOD + b'{"text": "cut\n' + GOOD, {}, ["broken JSON", "Repair"]),
+    "comment": ("a.jsonl", GOOD + b"// Note\n" + GOOD, {}, ["it starts with '// Note'"]),
     "half an emoji": ("a.jsonl", GOOD + b'{"text": "hi \\ud83d"}\n' + GOOD, {}, ["broken JSON"]),
     "missing field": ("a.jsonl", GOOD + b'{"body": "", "m": {"id": 1}}\n' + GOOD, {}, ["'body', 'm.id'", "text_field"]),
     "number": ("a.jsonl", GOOD + jsonl(7) + GOOD, {}, ["holds a number", "text_field"]),
@@ -32,7 +33,7 @@ BAD_RECORDS = {
     "marked encoding": ("a.txt", f"a{MARK}\n".encode() * 75 + b"b\n\xf1" + MARK.encode() + GOOD, {}, ["not utf-8"]),
     "cp1252": ("a.txt", b"a\n" * 76 + b"\x81\nb", {"split": "line", "encoding": "cp1252"}, ["not cp1252"]),
     "wide row": ("a.csv", ROWS + b"2,yes, no\n3,b\n", {}, ["3 cells, not 2", "Put quotes"]),
-    "narrow row": ("a.tsv", (ROWS + b"2\n3,b\n").replace(b",", b"\t"), {}, ["1 cell", "not 2"]),
+    "narrow row": ("a.tsv", (ROWS + b"2\n3,b\n").replace(b",", b"\t"), {}, ["'2'… has 1 cell", "not 2"]),
     "open quote": ("a.csv", ROWS + b'2,"cut\n3,b\n', {}, ["never closed", "Close the quote"]),
     "csv encoding": ("a.csv", ROWS + b"2,\xf1\n3,b\n", {}, ["not utf-8"]),
     "parquet encoding": ("a.parquet", parquet(20, id=range(78), text=NOT_UTF8), {}, ["not utf-8"]),

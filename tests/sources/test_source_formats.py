@@ -64,6 +64,7 @@ CASES = {
     "text that starts with json": ({"a.txt": f'{{"a": 1}}\n{A}'}, {}, [f'{{"a": 1}}\n{A}']),
     "markers kept as text": ({"a.raw": f"a{MARK}\n" * 20}, {"marker": ""}, [f"a{MARK}\n" * 20]),
     "wikiextractor": ({"AA/wiki_00": wiki(A, "", f"{B}\n")}, {"format": "wikiextractor"}, [f"{A}\n", f"{B}\n\n"]),
+    "wikiextractor, spaced": ({"a": wiki(A).replace(">", "> ")}, {"format": "wikiextractor"}, [f"{A}\n"]),
     "wet": ({"a.warc.wet": warc(A, "", "WARC/1.0\r\n")}, {}, [A, "WARC/1.0\r\n"]),
     "format declared": ({"AA/wiki_00": jsonl(A, B)}, {"format": "jsonl"}, [A, B]),
     "records as text": ({"a.jsonl": jsonl(A)}, {"format": "text"}, [jsonl(A).decode()]),

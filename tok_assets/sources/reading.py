@@ -84,8 +84,9 @@ def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[st
     if kind == "text" and not settings.format:
         _refuse_other_format(head, extension, reading)
     if b"\0" in head:
+        line = head.count(b"\n", 0, head.index(0)) + 1
         fix = f"Remove or `exclude` it; or if it is text, {encoding_advice(reading, 'utf-16-le')}."
-        raise reading.refusal("a binary file, or text in another encoding (it holds a NUL byte)", fix)
+        raise reading.refusal("a binary file, or text in another encoding (it holds a NUL byte)", fix, line)
     if kind == "json" and settings.records:
         return kind, stream
     if kind in ("json", "jsonl"):

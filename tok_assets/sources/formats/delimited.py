@@ -82,7 +82,7 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
             reading.reject_record(line, f"broken quoting ({cells})", hint + _QUOTE_ADVICE)
         elif len(cells) != width and (len(cells) < width or _n_filled(cells[width:])):
             if _n_filled(cells):
-                cause = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, not {width}"
+                cause = f"the row {_names(cells)[0][:20]!r}… has {len(cells)} cell{'s' * (len(cells) > 1)}, not {width}"
                 reading.reject_record(line, cause, f"{hint}Put quotes around a cell that holds {dialect.delimiter!r}.")
         elif cells[0] in header_names and sorted(cells) == sorted_header:
             # Files that were joined with `cat` repeat their header, perhaps with the columns in another order.

@@ -93,7 +93,7 @@ def read_array(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     except (ValueError, RecursionError) as error:
         place = re.search(r"\(byte (\d+)\)", str(error))
         line = data.count(b"\n", 0, int(place[1]) if place else len(data)) + 1
-        cause, fix = _broken(error)
+        cause, fix = _broken(error, data)
         raise reading.refusal(cause, fix + _or_as_text(reading), line) from None
     lists = values if is_array else [_records_in(value, reading) for value in values]
     records = lists[0] if len(lists) == 1 else [record for each in lists for record in each]
@@ -153,7 +153,7 @@ def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Read
             reading.reject_record(line, cause, fix)
         except (ValueError, RecursionError) as error:
             reading.reject_record(
-                line, *(_broken(error) if first_bad_byte(bytes(raw)) is None else not_in_encoding(reading))
+                line, *(_broken(error, bytes(raw)) if first_bad_byte(bytes(raw)) is None else not_in_encoding(reading))
             )
     return reading.batch(texts, lines)
 
@@ -230,5 +230,8 @@ def _fields(record: Any) -> Iterator[tuple[str, Any]]:
             yield key, value
 
 
-def _broken(error: Exception) -> tuple[str, str]:
-    return f"broken JSON ({str(error).removeprefix('JSON is malformed: ')})", "Repair or remove the record."
+def _broken(error: Exception, raw: bytes) -> tuple[str, str]:
+    why = str(error).removeprefix("JSON is malformed: ")
+    if why.endswith("(byte 0)"):  # It is no JSON at all, but a comment or the like.
+        why = f"it starts with {raw[:20].decode(errors='replace')!r}"
+    return f"broken JSON ({why})", "Repair or remove the record."

@@ -8,7 +8,7 @@ from tok_assets.sources.documents import Batch
 from tok_assets.sources.state import Reading
 from tok_assets.sources.streams import chunks, count_lines, only_utf8
 
-_OPENING = re.compile(rb"\s*+<doc [^\n]*>\n")
+_OPENING = re.compile(rb"\s*+<doc [^\n]*>[ \t]*\n")
 _CLOSING = b"\n</doc>"
 
 
