@@ -49,7 +49,7 @@ def test_a_cluster_reads_faithful_copies_and_leaves_the_rest_to_the_driver(proje
     class Elsewhere:
         """Stands for a cluster whose workers find the copy where the driver finds the source."""
 
-        _scheduler, n_workers = True, 1
+        is_cluster, n_workers = True, 1
 
         def expect(self, n_bytes):
             pass

@@ -1,4 +1,4 @@
-"""Sources on a real S3 server and a real web server, both on loopback."""
+"""Sources on a real S3 server, a real web server and a stand-in for the Hugging Face Hub, all on loopback."""
 
 import base64
 import functools
@@ -14,8 +14,10 @@ import sys
 import threading
 import traceback
 import uuid
+import zlib
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 import fsspec
 import pytest
@@ -23,7 +25,7 @@ from processes import free_ports, is_listening, program, started, wait_for
 from support import BYTES, jsonl, prose
 
 from tok_assets import UserError
-from tok_assets.sources import remote
+from tok_assets.sources import remote, tasks
 from tok_assets.status import status_of
 
 if sys.version_info >= (3, 14):
@@ -32,6 +34,7 @@ else:
     from backports import zstd
 
 KEYS = {"key": "test", "secret": "test"}
+PUBLIC = ["Read:public", "List:public"]  # What anyone may do with the bucket of that name.
 PAGE = 1000  # Keys in one S3 listing.
 
 
@@ -40,7 +43,7 @@ def s3_port(tmp_path_factory):
     pytest.importorskip("s3fs")
     weed, folder = program("weed", "SeaweedFS, an S3 server"), tmp_path_factory.mktemp("weed")
     identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test"}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, {"name": "anonymous", "actions": PUBLIC}]}))
     flags = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(flags, free_ports(len(flags)), strict=True))
     options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=16"]
@@ -87,6 +90,127 @@ def test_a_paged_listing_is_read_and_watched(project, bucket):
     assert reason(project) == "new: b.jsonl.zst; changed: z.jsonl.zst"
     assert not project.refresh().failures
     assert project.documents("web") == ["first", "second", "new", "LAST"]
+
+
+def test_a_public_bucket_needs_no_credentials_and_is_listed_once(project, s3_port, monkeypatch):
+    client = fsspec.filesystem("s3", endpoint_url=f"http://127.0.0.1:{s3_port}", **KEYS)
+    for name in ("public", "private"):
+        client.mkdir(name)
+        client.pipe({f"{name}/text/{number}.jsonl.zst": packed(f"text {number}") for number in range(3)})
+    for key in [key for key in os.environ if key.startswith("AWS_") and key != "AWS_EC2_METADATA_DISABLED"]:
+        monkeypatch.delenv(key)
+    monkeypatch.setenv("HOME", str(project.root))
+    requests = []
+
+    class Counter(Cutter):
+        @staticmethod
+        def forward(source, target, n_bytes):
+            with suppress(OSError):
+                while data := source.recv(1 << 16):
+                    requests.extend(re.findall(rb"^(?:GET|HEAD) \S+", data))
+                    target.sendall(data)
+                target.shutdown(socket.SHUT_WR)
+
+    with serving(functools.partial(Counter, s3_port)) as port:
+        monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": f"http://127.0.0.1:{port}"})
+        project.configure(f'{BYTES}[corpus.web]\nsource = "s3://public/text/*.zst"\n').build()
+        assert project.documents("web") == ["text 0", "text 1", "text 2"]
+        assert sum(b"list-type" in request for request in requests) == 1 and len(requests) <= 1 + 3 * 3
+        with pytest.raises(UserError, match="the credentials"):
+            project.configure(f'{BYTES}[corpus.web]\nsource = "s3://private/text/*.zst"\n').build()
+
+
+@pytest.fixture
+def hub(project, monkeypatch):
+    """Serves the dataset `me/texts`. `commits` holds its files by commit, and the last commit is `main`."""
+    from huggingface_hub import constants
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        commits, calls, sent = [], [], []
+
+        @staticmethod
+        def build(path):
+            Hub.calls.clear()
+            project.configure(f'{BYTES}[corpus.web]\nsource = "hf://datasets/me/{path}"\n').build()
+            return project.documents("web")
+
+        def do_GET(self):
+            if file := re.fullmatch(r"/datasets/me/texts/resolve/(\d+)/(.+)", self.path):
+                first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+                self.sent.append(last + 1 - first)
+                return self.answer(206, self.commits[int(file[1])][unquote(file[2])][first : last + 1])
+            self.calls.append(self.path)
+            if info := re.fullmatch(r"/api/datasets/me/texts(?:/revision/(\d+))?\?.*", self.path):
+                return self.answer(200, {"id": "me/texts", "sha": info[1] or f"{len(self.commits) - 1:040}"})
+            tree = re.fullmatch(r"/api/datasets/me/texts/tree/(\d+)/?(.*)\?(.*)", self.path)
+            if not tree:
+                return self.answer(404, b"", "RepoNotFound")
+            folder, is_deep = unquote(tree[2]) + "/" * bool(tree[2]), "recursive=true" in tree[3].lower()
+            paths = [path for path in self.commits[int(tree[1])] if path.startswith(folder)]
+            shown = [path for path in paths if is_deep or "/" not in path.removeprefix(folder)]
+            return self.describe(tree[1], shown) if paths else self.answer(404, b"", "EntryNotFound")
+
+        def do_POST(self):
+            self.calls.append(self.path)
+            asked, commit = unquote(self.rfile.read(int(self.headers["Content-Length"])).decode()), self.path[-40:]
+            self.describe(commit, [path for path in self.commits[int(commit)] if f"paths={path}&" in asked])
+
+        def describe(self, commit, paths):
+            files = {path: self.commits[int(commit)][path] for path in paths}
+            entries = [{"path": path, "size": len(data), "oid": f"{zlib.crc32(data)}"} for path, data in files.items()]
+            self.answer(200, [entry | {"type": "file"} for entry in entries])
+
+        def answer(self, status, body, error=""):
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            self.send_response(status)
+            self.send_header("X-Error-Code", error)
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with serving(Hub) as port:
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{port}")
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("HF_TOKEN", "test")
+        yield Hub
+
+
+def test_a_hub_dataset_costs_two_calls_and_each_byte_about_once(project, hub, monkeypatch):
+    monkeypatch.setattr(tasks, "SLICE_BYTES", 2 << 20)
+    texts = prose(600, n_words=1900)
+    card = b"---\nconfigs:\n- config_name: default\n  data_files: data/*\n---\n"
+    files = {"README.md": card, "data/a b.jsonl": jsonl(*texts), "data/test.jsonl": jsonl("held"), "copy/a.jsonl": b"?"}
+    hub.commits.append(files)
+    assert len(files["data/a b.jsonl"]) > 2.5 * tasks.SLICE_BYTES
+    assert hub.build("texts") == texts and project.documents("web.test") == ["held"]
+    assert len(hub.calls) == 2 and sum(hub.sent) < 1.2 * sum(map(len, files.values()))
+
+    hub.sent.clear()
+    hub.commits.append(files | {"data/test.jsonl": jsonl("HELD")})
+    assert hub.build("texts") == texts and project.documents("web.test") == ["HELD"]
+    assert len(hub.calls) == 2 and sum(hub.sent) < 200
+
+
+def test_a_hub_source_may_be_a_folder_a_glob_a_file_or_a_revision(hub):
+    hub.commits += [{"x/a.txt": b"old"}, {"a.txt": b"top", "x/a.txt": b"one", "x/y/b.txt": b"two", "x/z.txt": b""}]
+    assert hub.build("texts/x") == hub.build("texts/x/**/*.txt") == ["one", "two"]
+    assert hub.build("texts/*/a.txt") == hub.build("texts/x/a.txt") == ["one"] and len(hub.calls) == 3
+    assert hub.build("texts/*.txt") == hub.build("texts/a.txt") == ["top"]
+    assert hub.build(f"texts@{0:040}/x") == ["old"]
+    for path, words in [("texts/gone", "no documents"), ("gone", "could not be read")]:
+        with pytest.raises(UserError, match=words):
+            hub.build(path)
+
+
+def test_a_file_that_is_replaced_while_it_is_read_is_never_kept(project, site):
+    project.write({".site/a.txt": "one"})
+    answer = site.do_GET
+    site.do_GET = lambda request: (os.utime(project.corpora / ".site/a.txt", (1e9, 1e9)), answer(request))
+    with pytest.raises(UserError, match="changed while it was being read"):
+        site.build("a.txt")
 
 
 def test_a_dropped_connection_is_an_error_even_when_skipping(project, bucket, s3_port):
@@ -153,7 +277,7 @@ def test_names_on_a_web_server_are_matched_and_ordered_as_written(project, site)
 
 
 def test_a_server_that_compresses_instead_of_giving_a_range(project, site, monkeypatch):
-    monkeypatch.setattr(remote, "_REQUEST_BYTES", 1 << 17)
+    monkeypatch.setattr(remote, "_WHOLE_BYTES", 1 << 17)
     texts = prose(3000)
     whole = jsonl(*texts)
 

@@ -206,7 +206,7 @@ def _due(request: Request, stored: Groups, pool: Pool) -> Iterator[_Due]:
         shares = tasks.slices(source.address, files[0], source.settings) if len(files) == 1 else []
         for share in shares or (None,):
             path = request.folder / f"{fingerprint(key, share)}.segment"
-            task = Task(path, source.address, files, share, source.settings, source.is_dataset, bool(pool._scheduler))
+            task = Task(path, source.address, files, share, source.settings, source.is_dataset, pool.is_cluster)
             yield _Due(task, sum(file.size for file in files) // max(len(shares), 1), source, key)
 
 

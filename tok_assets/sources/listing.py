@@ -173,7 +173,7 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
     look_at = functools.partial(_look_at, listing.address, settings, is_named=listing.address != root)
     for found in (
         pool.map_lightly(look_at, batches, lambda batch: len(batch) < STAT_BATCH)
-        if pool and not bool(pool._scheduler)  # Another machine would give the stamps of its own copy.
+        if pool and not pool.is_cluster  # Another machine would give the stamps of its own copy.
         else map(look_at, batches)
     ):
         listing.files += map(File, *found[:3])

@@ -24,12 +24,17 @@ def read_small(address: str, file: File, *, may_be_copy: bool = False) -> bytes:
 
 
 @contextmanager
-def open_file(address: str, file: File, *, may_be_copy: bool = False) -> Iterator[io.BufferedReader]:
-    """A seekable stream. With `may_be_copy`, a file of the listed size and time passes for the listed one."""
+def open_file(
+    address: str, file: File, *, may_be_copy: bool = False, stop: int | None = None
+) -> Iterator[io.BufferedReader]:
+    """A seekable stream. With `may_be_copy`, a file of the listed size and time passes for the listed one.
+
+    `stop` says that no later byte will be read.
+    """
     if is_remote(address):
         from tok_assets.sources.remote import open_remote
 
-        with open_remote(address, file) as stream:
+        with open_remote(address, file, stop) as stream:
             yield stream
         return
     fd, file = _open(address, file, may_be_copy)

@@ -38,6 +38,8 @@ _MAY_NOT_BE_TEXT = re.compile(
 def read_files(address: str, files: list[File], reading: Reading, share: Slice | None = None) -> Iterator[Batch]:
     """The documents of some files, or of one file's slice. Small files that are one document each share a batch."""
     small_bytes = 0 if share or is_remote(address) else SMALL_BYTES
+    counts_bytes = share and (share.kind == "tar" or (share.kind in FORMATS and not FORMATS[share.kind].is_binary))
+    stop = share.stop if share and counts_bytes else None
     texts: list[bytes] = []
     paths: list[str] = []
     for file in files:
@@ -54,7 +56,7 @@ def read_files(address: str, files: list[File], reading: Reading, share: Slice |
             if content is not None:
                 yield from read_entry(file.path, stream_of(content), file.size, reading, depth=0)
                 continue
-            with open_file(address, file, may_be_copy=reading.may_be_copy) as stream:
+            with open_file(address, file, may_be_copy=reading.may_be_copy, stop=stop) as stream:
                 if share is None:
                     yield from read_entry(file.path, stream, file.size, reading, depth=0)
                 else:

@@ -1,28 +1,32 @@
 """Sources behind a URL, through fsspec."""
 
 import base64
+import functools
 import io
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 import fsspec
 
 from tok_assets.errors import UserError
-from tok_assets.sources import names
+from tok_assets.sources import hub, names
 from tok_assets.sources.listing import File, Listing, SourceChanged, joined, split_glob, split_query, without_password
-from tok_assets.sources.problems import Problem
+from tok_assets.sources.problems import BadInput, Problem
 from tok_assets.sources.settings import ReadSettings
 from tok_assets.sources.streams import HEAD_BYTES
 
 _CONTENT_KEYS = ("ETag", "etag", "md5Hash", "Content-MD5", "Digest", "blob_id")
 _VERSION_KEYS = (*_CONTENT_KEYS, "LastModified", "Last-Modified", "last_modified", "updated", "mtime", "created")
 _WEB = ("http://", "https://")
-_REQUEST_BYTES = 4 << 20
+_S3 = ("s3://", "s3a://")
+_WHOLE_BYTES = 4 << 20  # A smaller file takes one request, which any server can answer.
+_FIRST_REQUEST_BYTES, _MOST_REQUEST_BYTES = 1 << 18, 16 << 20
 
 
 def list_remote(location: str, settings: ReadSettings) -> Listing:
@@ -33,22 +37,13 @@ def list_remote(location: str, settings: ReadSettings) -> Listing:
     if glob and query:
         raise UserError(f"{without_password(location)} has a wildcard and a query string. Name one file.")
     with _reaching(location):
-        system, top = _connect(root)
-        system.invalidate_cache()
-        if not glob and system.isfile(top + query):
-            found = {top: system.info(top + query)}
-            # A folder on a web server would be read as its index page.
-            if root.startswith(_WEB) and "/" in (url[-1], split_query(found[top]["url"])[0][-1]):
-                shown = without_password(root)
-                raise UserError(f"{shown} is a folder on a web server. Add a pattern, as in {shown}/**/*.txt.")
-            root, top = root.rpartition("/")[0], top.rpartition("/")[0]
+        if hub.is_dataset(root):
+            root, found = hub.find(root, recursive=not glob or "/" in glob or "**" in glob)
         else:
-            found = _find(system, top + query, glob.count("/") if glob and "**" not in glob else math.inf)
+            root, found = _find_at(root, glob, query, is_folder=url.endswith("/"))
     listing = Listing(root + query)
-    for name, info in found.items():
-        path = name.removeprefix(top.rstrip("/") + "/")
-        path = unquote(path) if root.startswith(_WEB) else path
-        if info["type"] == "directory" or name.endswith("/") or (glob and not names.matches(path, glob, anchored=True)):
+    for path, info in found.items():
+        if glob and not names.matches(path, glob, anchored=True):
             continue
         if reason := next(filter(None, map(names.clutter_reason, path.split("/"))), None):
             listing.left_out.append(Problem(path, 0, reason))
@@ -58,8 +53,9 @@ def list_remote(location: str, settings: ReadSettings) -> Listing:
             fault = Problem(path, 0, "not a regular file", "Replace it with one, or `exclude` it.")
             listing.left_out.append(Problem(path, 0, why) if why else fault)
             continue
-        with _reaching(location):  # A web server's index page gives names alone.
-            info = info if info.get("size") is not None or _version(info) else system.info(name + query)
+        if root.startswith(_WEB) and "url" not in info:  # An index page gives names alone.
+            with _reaching(location):
+                info = _look_up(_url_of(listing.address, path))
         if not _version(info):
             raise UserError(
                 f"{listing.shown(path)} has no ETag or date, so an edit would go unseen. Download it first."
@@ -69,30 +65,48 @@ def list_remote(location: str, settings: ReadSettings) -> Listing:
 
 
 @contextmanager
-def open_remote(address: str, file: File) -> Iterator[io.BufferedReader]:
-    location = joined(address, file.path)
-    url = joined(address, quote(file.path)) if address.startswith(_WEB) else location
-    with _reaching(location):
-        system, path = _connect(url)
-        system.invalidate_cache(path)
-        before = system.info(path)
-        # A listing and a look-up may carry different keys, so only those of the listing are compared.
-        if (before["size"] or 0) != file.size or not _has_version(before, str(file.stamp)):
+def open_remote(address: str, file: File, stop: int | None) -> Iterator[io.BufferedReader]:
+    """Nothing is fetched ahead beyond the byte `stop`."""
+    location, url = joined(address, file.path), _url_of(address, file.path)
+    if hub.is_dataset(address):
+        ranges = _Ranges(functools.partial(hub.fetch, url), location, file.size, stop)
+        yield io.BufferedReader(ranges if file.size else io.BytesIO(), HEAD_BYTES)
+        return
+
+    def fetch(start: int, stop: int) -> bytes:
+        remote.seek(start)
+        return remote.read(stop - start)
+
+    def require_unchanged() -> None:
+        with _reaching(location):
+            now = _look_up(url)
+        # A listing and a look-up may carry different keys, so only the listing's key is compared.
+        key, _, version = str(file.stamp).partition(" ")
+        if (now["size"] or 0) != file.size or str(now.get(key, version)) != version:
             raise SourceChanged(location)
-        remote = system.open(path, "rb", block_size=_REQUEST_BYTES)
-    with remote:
-        yield io.BufferedReader(_Guarded(remote, location, file.size), HEAD_BYTES)
-    with _reaching(location):
-        system.invalidate_cache(path)
-        if _version(system.info(path)) != _version(before):
-            raise SourceChanged(location)
+
+    with ExitStack() as stack:
+        with _reaching(location):
+            system, path = _connect(url)
+            remote = stack.enter_context(system.open(path, "rb", cache_type="none"))
+        try:
+            yield io.BufferedReader(_Ranges(fetch, location, file.size, stop), HEAD_BYTES)
+        except BadInput:
+            require_unchanged()  # A file that was replaced half-way looks like a broken one.
+            raise
+    require_unchanged()
 
 
-class _Guarded(io.RawIOBase):
-    """Turns a failed or short transfer into an error of its own, so that it is never skipped as a bad record."""
+class _Ranges(io.RawIOBase):
+    """A remote file as a stream. Requests grow while it is read in order, and start small again after a jump.
 
-    def __init__(self, remote: Any, location: str, size: int) -> None:
-        self._remote, self._location, self._size = remote, location, size
+    A failed or short transfer is an error of its own, so that it is never skipped as a bad record.
+    """
+
+    def __init__(self, fetch: Callable[[int, int], bytes], location: str, size: int, stop: int | None) -> None:
+        self._fetch, self._location, self._size = fetch, location, size  # The size is 0 if the server gives none.
+        self._stop = stop or size or sys.maxsize
+        self._position, self._block_start, self._block = 0, 0, b""
 
     def readable(self) -> bool:
         return True
@@ -101,22 +115,63 @@ class _Guarded(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._remote.seek(offset, whence)
-        return self._remote.tell()
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
-        with _reaching(self._location):
-            data = self._remote.read(len(buffer))
-            if not data and self._remote.tell() < self._size:
-                raise EOFError("the transfer ended early")
+        if self._position >= self._size > 0:
+            return 0
+        if not 0 <= self._position - self._block_start < len(self._block):
+            self._fetch_block(len(buffer))
+        data = memoryview(self._block)[self._position - self._block_start :][: len(buffer)]
         buffer[: len(data)] = data
+        self._position += len(data)
         return len(data)
+
+    def _fetch_block(self, n_wanted: int) -> None:
+        start, is_next = self._position, self._position == self._block_start + len(self._block)
+        ahead = min(max(8 * len(self._block) * is_next, _FIRST_REQUEST_BYTES), _MOST_REQUEST_BYTES)
+        stop = min(max(min(start + ahead, self._stop), start + n_wanted), self._size or sys.maxsize)
+        if 0 < self._size <= _WHOLE_BYTES:
+            start, stop = 0, self._size
+        with _reaching(self._location):
+            self._block_start, self._block = start, self._fetch(start, stop)
+            if self._size and len(self._block) != stop - start:
+                raise EOFError("the transfer ended early")
+
+
+def _find_at(root: str, glob: str, query: str, *, is_folder: bool) -> tuple[str, dict[str, dict[str, Any]]]:
+    """The URL of a folder, or of a file's folder, and what is in it by relative path."""
+    _s3_is_anonymous.cache_clear()
+    system, top = _connect(root)
+    system.invalidate_cache()
+    if not glob and (info := system.info(top + query))["type"] == "file":
+        # A folder on a web server would be read as its index page.
+        if root.startswith(_WEB) and (is_folder or split_query(info["url"])[0].endswith("/")):
+            shown = without_password(root)
+            raise UserError(f"{shown} is a folder on a web server. Add a pattern, as in {shown}/**/*.txt.")
+        found, root, top = {top: info}, root.rpartition("/")[0], top.rpartition("/")[0]
+    else:
+        found = _find(system, top, glob.count("/") if glob and "**" not in glob else math.inf)
+    files = {name: info for name, info in found.items() if info["type"] != "directory" and not name.endswith("/")}
+    as_written = unquote if root.startswith(_WEB) else str
+    return root, {as_written(name.removeprefix(top.rstrip("/") + "/")): info for name, info in files.items()}
+
+
+def _url_of(address: str, path: str) -> str:
+    return joined(address, quote(path) if address.startswith(_WEB) else path)
+
+
+def _look_up(url: str) -> dict[str, Any]:
+    system, path = _connect(url)
+    system.invalidate_cache(path)
+    return system.info(path)
 
 
 def _connect(url: str) -> tuple[Any, str]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # For hf://.
     if not url.startswith(_WEB):
-        return fsspec.core.url_to_fs(url)
+        return fsspec.core.url_to_fs(url, **({"anon": True} if url.startswith(_S3) and _s3_is_anonymous() else {}))
     # A server that compresses may answer with the whole file, which fsspec takes for the range if it is short enough.
     headers = {"Accept-Encoding": "identity"}
     # The password goes in a header, so that no library can quote it with the URL, and full links match their folder.
@@ -125,6 +180,15 @@ def _connect(url: str) -> tuple[Any, str]:
         headers["Authorization"] = f"Basic {base64.b64encode(unquote_to_bytes(f'{user}:{password}')).decode()}"
         url = login[1] + url[login.end() :]
     return fsspec.filesystem("http", headers=headers), url
+
+
+@functools.cache
+def _s3_is_anonymous() -> bool:
+    """Without credentials, requests go unsigned, which a public bucket accepts."""
+    from botocore.session import Session  # type: ignore[import-untyped]
+
+    is_set = {"anon", "key", "username", "profile", "client_kwargs"} & fsspec.config.conf.get("s3", {}).keys()
+    return not is_set and Session().get_credentials() is None
 
 
 def _find(system: Any, top: str, depth: float) -> dict[str, dict[str, Any]]:
@@ -141,11 +205,6 @@ def _find(system: Any, top: str, depth: float) -> dict[str, dict[str, Any]]:
 
 def _version(info: dict[str, Any]) -> str:
     return next((f"{key} {info[key]}" for key in _VERSION_KEYS if info.get(key)), "")
-
-
-def _has_version(info: dict[str, Any], stamp: str) -> bool:
-    key, _, value = stamp.partition(" ")
-    return str(info.get(key, value)) == value
 
 
 @contextmanager
