@@ -1,6 +1,7 @@
 """What the sections share: the inputs, a project folder, and rounds of cold runs."""
 
 import os
+import shutil
 import statistics
 import sys
 from collections.abc import Callable, Mapping
@@ -13,15 +14,15 @@ import tok_assets
 
 PYTHON, COMMAND = sys.executable, BIN / "tok-assets"
 WITHOUT_DAGSTER = PYTHON, HERE / "without_dagster.py"
-MORE_ROUNDS, SHORT_RACE_SECONDS = 8, 45  # A shared host disturbs short races most, so they go on, two rounds at a time.
-TOKENIZERS = {
+RELEASE = os.environ.get("TOK_ASSETS_RELEASE")  # The command of an earlier release, to compare with.
+HUB_TOKENIZERS = {
     "GPT-2": "openai-community/gpt2",
-    "RoBERTa": "FacebookAI/roberta-base",
-    "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "Llama 3": "HuggingFaceTB/SmolLM3-3B",  # It has Llama 3's vocabulary, and needs no login.
     "BERT": "google-bert/bert-base-uncased",
-    "XLM-R": "FacebookAI/xlm-roberta-base",
     "T5": "google-t5/t5-small",
+    "XLM-R": "FacebookAI/xlm-roberta-base",
 }
+FIND_MISTRAL = "import mistral_common; print(mistral_common.__path__[0] + '/data/tokenizer.model.v1')"
 
 
 class Bench:
@@ -32,23 +33,18 @@ class Bench:
         self.home.mkdir(parents=True, exist_ok=True)
         self.peer_python = os.environ["TOK_ASSETS_PEER_PYTHON"]
 
-    def race(self, label: str, *runners: Callable[[], Figures]) -> list[Figures]:
+    def race(self, label: str, *runners: Callable[[], Figures], n_rounds: int = 0) -> list[Figures]:
         """For each runner, the median time of rounds that alternate, the highest peak and the last output."""
-        rounds: list[list[Figures]] = []
-        while len(rounds) < self.rounds or (
-            len(rounds) < self.rounds + MORE_ROUNDS
-            and (len(rounds) % 2 == 0 or sum(run.seconds for runs in rounds for run in runs) < SHORT_RACE_SECONDS)
-        ):
-            rounds.append([run() for run in runners])
+        rounds = [[run() for run in runners] for _ in range(n_rounds or self.rounds)]
         print(f"{label}:", *("/".join(f"{run.seconds:.1f}" for run in runs) for runs in rounds), file=sys.stderr)
         return [
             Figures(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs), runs[-1].output)
             for runs in zip(*rounds, strict=True)
         ]
 
-    def limit(self, tokenizer: Path, engine: str, parser: str, source: Path) -> Figures:
+    def limit(self, engine: str, parser: str, source: Path) -> Figures:
         start_cold([self.peer_out], [source])
-        return measure(PYTHON, HERE / "limit.py", tokenizer, engine, parser, source, self.peer_out)
+        return measure(PYTHON, HERE / "limit.py", self.tokenizer(), engine, parser, source, self.peer_out)
 
     def cold(self, sources: list[Path], *command: object, settle: bool = False) -> Figures:
         start_cold([self.out], sources, settle=settle)
@@ -60,7 +56,12 @@ class Bench:
         (self.home / "tok-assets.toml").write_text(f"[tokenizer]\n{tokenizer}\n{more}{tables}")
 
     def tokenizer(self, label: str = "GPT-2") -> Path:
-        path = self.inputs.root / "tokenizers" / label.lower() / "tokenizer.json"
-        if not path.exists():
-            tok_assets.load_tokenizer(TOKENIZERS[label]).save(path)
+        path = self.inputs.root / "tokenizers" / label.lower().replace(" ", "-") / "tokenizer.json"
+        if path.exists():
+            return path
+        if label == "Mistral":  # The peers' environment has its SentencePiece model.
+            model = measure(self.peer_python, "-c", FIND_MISTRAL).output.strip()
+            tok_assets.load_tokenizer(shutil.copy(model, self.home / "mistral.model")).save(path)
+        else:
+            tok_assets.load_tokenizer(HUB_TOKENIZERS[label]).save(path)
         return path

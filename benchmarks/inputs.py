@@ -1,13 +1,10 @@
 """The benchmark corpora in every shape that is timed. Each folder is made once, and appears whole."""
 
-import bz2
 import csv
 import gzip
 import io
 import itertools
 import json
-import lzma
-import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -37,29 +34,15 @@ def as_jsonl(texts: Iterable[str]) -> bytes:
     return msgspec.json.Encoder().encode_lines({"text": text} for text in texts)
 
 
-def as_table(texts: list[str], delimiter: str) -> bytes:
+def as_csv(texts: list[str]) -> bytes:
     buffer = io.StringIO()
-    csv.writer(buffer, delimiter=delimiter, lineterminator="\n").writerows([("id", "text"), *enumerate(texts)])
+    csv.writer(buffer, lineterminator="\n").writerows([("id", "text"), *enumerate(texts)])
     return buffer.getvalue().encode()
 
 
-def as_columns(texts: list[str], format: str) -> bytes:
-    rows, buffer = pa.table({"text": texts}), io.BytesIO()
-    if format == "parquet":
-        pq.write_table(rows, buffer, row_group_size=1000)
-    else:
-        with pa.ipc.new_stream(buffer, rows.schema) as writer:
-            writer.write_table(rows, max_chunksize=1000)
-    return buffer.getvalue()
-
-
-def as_tar(files: Files) -> bytes:
+def as_parquet(texts: list[str]) -> bytes:
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, data in files:
-            header = tarfile.TarInfo(name)
-            header.size = len(data)
-            archive.addfile(header, io.BytesIO(data))
+    pq.write_table(pa.table({"text": texts}), buffer, row_group_size=1000)
     return buffer.getvalue()
 
 
@@ -78,17 +61,10 @@ def as_files(texts: Iterable[str]) -> Files:
 WRITERS: dict[str, Callable[[list[str]], bytes]] = {
     "jsonl": as_jsonl,
     "jsonl.gz": lambda texts: gzip.compress(as_jsonl(texts), 1),
-    "jsonl.zst": lambda texts: zstd.compress(as_jsonl(texts)),
-    "jsonl.xz": lambda texts: lzma.compress(as_jsonl(texts), preset=0),
-    "jsonl.bz2": lambda texts: bz2.compress(as_jsonl(texts), 1),
     "json": lambda texts: json.dumps([{"text": text} for text in texts], ensure_ascii=False, indent=1).encode(),
-    "csv": lambda texts: as_table(texts, ","),
-    "tsv": lambda texts: as_table(texts, "\t"),
-    "parquet": lambda texts: as_columns(texts, "parquet"),
-    "arrow": lambda texts: as_columns(texts, "arrow"),
-    "txt": lambda texts: "<|endoftext|>\n".join(texts).encode(),
+    "csv": as_csv,
+    "parquet": as_parquet,
     "zip": lambda texts: as_zip(as_files(texts)),
-    "tar.xz": lambda texts: lzma.compress(as_tar(as_files(texts)), preset=0),
 }
 
 
@@ -122,15 +98,8 @@ class Inputs:
         """500 MB of source code that nothing was tuned on."""
         return itertools.islice(make_corpora.shards(make_corpora.documents(OTHER_TEXT)), 8)
 
-    def _one_jsonl(self) -> Files:
-        yield "all.jsonl", b"".join(data for _, data in self._contents("as-jsonl"))
-
     def _one_gzip(self) -> Files:
         yield "all.jsonl.gz", b"".join(data for _, data in self._contents("as-jsonl-gz"))
-
-    def _one_archive(self) -> Files:
-        """As OpenWebText ships."""
-        yield "all.tar", as_tar((f"{name[0]}_data.xz", data) for name, data in self._contents("as-tar-xz"))
 
     def _tiny_files(self) -> Files:
         pieces = (text[at : at + 800] for text in self._prose() for at in range(0, len(text), 800))

@@ -6,15 +6,12 @@ Each process takes every n-th file. It checks nothing, keeps no corpus and does 
 The format `corpora` is JSON Lines, with a synced HDF5 file of ids and tokenizer for each input file.
 """
 
-import bz2
 import csv
 import io
 import json
-import lzma
 import multiprocessing
 import os
 import sys
-import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
@@ -35,11 +32,7 @@ def opened(path: str) -> IO[bytes]:
         from isal import igzip
 
         return igzip.open(path)
-    if path.endswith(".zst"):
-        from backports import zstd
-
-        return zstd.open(path)
-    return {"xz": lzma.open, "bz2": bz2.open}.get(path.rpartition(".")[2], open)(path, "rb")
+    return open(path, "rb")
 
 
 def parse(format: str, path: str) -> Iterator[list[Any]]:
@@ -51,21 +44,15 @@ def parse(format: str, path: str) -> Iterator[list[Any]]:
                 yield block.splitlines() if format == "lines" else [each.text for each in decoder.decode_lines(block)]
         elif format == "text":
             yield [file.read()]
-        elif format == "markers":
-            yield from ([text] for text in file.read().split(b"<|endoftext|>\n"))
         elif format == "json":
             yield from ([each.text] for each in msgspec.json.decode(file.read(), type=list[Record]))
-        elif format in ("csv", "tsv"):
+        elif format == "csv":
             csv.field_size_limit(1 << 30)
-            rows = csv.reader(io.TextIOWrapper(file, "utf-8", newline=""), delimiter="," if format == "csv" else "\t")
-            yield from ([row[1]] for row in rows)
-        elif format in ("parquet", "arrow"):
+            yield from ([row[1]] for row in csv.reader(io.TextIOWrapper(file, "utf-8", newline="")))
+        elif format == "parquet":
             import pyarrow.parquet
 
-            is_arrow = format == "arrow"
-            for rows in (
-                pyarrow.ipc.open_stream(file) if is_arrow else pyarrow.parquet.ParquetFile(path).iter_batches(256)
-            ):
+            for rows in pyarrow.parquet.ParquetFile(path).iter_batches(256):
                 yield rows["text"].cast(pyarrow.binary()).to_pylist()
         elif format == "zip":
             from isal import isal_zlib
@@ -73,9 +60,6 @@ def parse(format: str, path: str) -> Iterator[list[Any]]:
             zipfile.zlib = isal_zlib
             with zipfile.ZipFile(file) as archive:
                 yield from ([archive.read(info)] for info in archive.infolist())
-        elif format == "tar":
-            with tarfile.open(fileobj=file, mode="r|") as archive:
-                yield from ([archive.extractfile(member).read()] for member in archive)
 
 
 def engine_for(tokenizer_json: str, engine: str) -> Callable[[list[Any]], np.ndarray]:
@@ -111,12 +95,11 @@ def batches(lists: Iterable[list[Any]]) -> Iterator[list[Any]]:
 
 def work(tokenizer_json: str, engine: str, format: str, paths: list[str], out: str) -> None:
     encode = engine_for(tokenizer_json, engine)
-    dtype = np.uint32 if "xlm" in tokenizer_json else np.uint16
     if format == "corpora":
         return write_each(encode, tokenizer_json, paths, out)
     with open(out, "wb") as file:
         for texts in batches(texts for path in paths for texts in parse(format, path)):
-            file.write(encode(texts).astype(dtype))
+            file.write(encode(texts).astype(np.uint16))
         file.flush()
         os.fsync(file.fileno())
     return None

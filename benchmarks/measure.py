@@ -22,6 +22,7 @@ class Figures(NamedTuple):
     seconds: float
     megabytes: float  # The sum of resident sizes, which counts shared libraries once for each process.
     output: str
+    driver_seconds: float = 0.0  # The processor time of the first process alone.
 
 
 def measure(*command: object, cwd: Path | None = None) -> Figures:
@@ -38,12 +39,13 @@ def measure(*command: object, cwd: Path | None = None) -> Figures:
                 peak = max(peak, sum(member.memory_info().rss for member in tree))
         seconds = time.perf_counter() - started
         os.close(has_ended)
+        times = process.cpu_times()  # An ended process keeps them until it is waited for.
         process.wait()
         output.seek(0)
         said = output.read()
     if process.returncode:
         raise subprocess.SubprocessError(f"{command} failed:\n{said[-3000:]}")
-    return Figures(seconds, peak / 1e6, said)
+    return Figures(seconds, peak / 1e6, said, times.user + times.system)
 
 
 def start_cold(outputs: list[Path], inputs: list[Path], *, settle: bool = False) -> None:
@@ -51,7 +53,7 @@ def start_cold(outputs: list[Path], inputs: list[Path], *, settle: bool = False)
     for folder in outputs:
         _set_aside(folder)
     os.sync()
-    time.sleep(SETTLE_SECONDS * settle)
+    settled = time.monotonic() + SETTLE_SECONDS * settle
     buffer = bytearray(1 << 20)
     for root in inputs:
         for folder, _, names in os.walk(root):
@@ -59,6 +61,7 @@ def start_cold(outputs: list[Path], inputs: list[Path], *, settle: bool = False)
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:
                     while file.readinto(buffer):
                         pass
+    time.sleep(max(settled - time.monotonic(), 0))
 
 
 def _set_aside(folder: Path) -> None:

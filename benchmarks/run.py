@@ -1,26 +1,29 @@
 """The benchmarks behind docs/performance.md: run.py [--data DIR] [--rounds N] [SECTION...]
 
 Every figure is a whole process, start-up included. TOK_ASSETS_PEER_PYTHON names the peers' environment.
+If TOK_ASSETS_RELEASE names the `tok-assets` command of an earlier release, some races include it.
 """
 
 import argparse
 import compileall
 import os
 import shutil
+import sys
+import time
 from pathlib import Path
 
 from bench import Bench
 from exports import exports
-from headline import headline, other_text
+from headline import after_build, headline, slow_tokenizers
 from interfaces import interfaces
 from measure import HERE
 from paths import bpe, paths
-from scale import dask, scale
+from scale import scale
 from training import loader
 
 SECTIONS = {
     section.__name__: section
-    for section in (paths, headline, other_text, interfaces, loader, exports, bpe, dask, scale)
+    for section in (headline, slow_tokenizers, after_build, paths, interfaces, loader, exports, bpe, scale)
 }
 
 
@@ -28,13 +31,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=SECTIONS, help=f"any of: {' '.join(SECTIONS)}")
     parser.add_argument("--data", type=Path, default=HERE.parent / "data/bench", help="where inputs are kept")
-    parser.add_argument("--rounds", type=int, default=3, help="of each race, at least")
+    parser.add_argument("--rounds", type=int, default=3, help="of each race; the headline takes two more")
     arguments = parser.parse_args()
     os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
     compileall.compile_dir(HERE.parent / "tok_assets", quiet=1)  # As an installed package is.
     bench = Bench(arguments.data.resolve(), arguments.rounds)
     for section in arguments.sections:
+        started = time.monotonic()
         SECTIONS[section](bench)
+        print(f"{section} took {time.monotonic() - started:.0f} s.", file=sys.stderr)
     shutil.rmtree(bench.home)
 
 
