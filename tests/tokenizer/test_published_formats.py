@@ -4,6 +4,7 @@ import base64
 import functools
 import io
 import json
+import unicodedata
 
 import pytest
 import sentencepiece
@@ -129,6 +130,12 @@ def test_sentencepiece_models(tmp_path, options):
     assert_same_ids(tokenizer, own.encode)
     assert (tokenizer.separator, tokenizer.facts.bos, tokenizer.vocab_size) == (own.eos_id(), own.bos_id(), 600)
     assert tokenizer.decode(tokenizer.encode("It was a night")) == "It was a night"
+
+
+def test_decomposed_letters_keep_their_marks(tmp_path):
+    own = train_sentencepiece(tmp_path / "a.model", model_type="bpe", byte_fallback=True)
+    texts = [unicodedata.normalize("NFD", "한국어, がぎ, Tiếng Việt"), "ﾊﾞｶ"]
+    assert_same_ids(load_tokenizer(tmp_path), own.encode, texts)
 
 
 def test_t5s_own_file():

@@ -1,4 +1,7 @@
-"""A SentencePiece .model file, BPE or Unigram, with the ids that the sentencepiece library gives."""
+"""A SentencePiece .model file, BPE or Unigram, with the ids that the sentencepiece library gives.
+
+docs/tokenizers.md lists two differences that a tokenizer.json cannot avoid.
+"""
 
 import base64
 import re
@@ -71,6 +74,8 @@ def _normalizers(options: Any) -> list[Spec]:
     steps = []
     if charsmap := options.precompiled_charsmap:
         steps.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(charsmap).decode()})
+        if "nfkc" in options.name:  # Alone, tokenizers' step loses the marks of decomposed Korean, kana and Vietnamese.
+            steps = [{"type": "NFC"}, *steps, {"type": "NFC"}]
     if options.remove_extra_whitespaces:
         steps += [_replace({"Regex": " {2,}"}, " "), _replace({"Regex": r"\A | \z"}, "")]
     if options.add_dummy_prefix:
