@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from huggingface_hub import hf_hub_download
 from inputs import Inputs
 from measure import BIN, HERE, Figures, measure, start_cold
 
@@ -63,5 +64,6 @@ class Bench:
             model = measure(self.peer_python, "-c", FIND_MISTRAL).output.strip()
             tok_assets.load_tokenizer(shutil.copy(model, self.home / "mistral.model")).save(path)
         else:
-            tok_assets.load_tokenizer(HUB_TOKENIZERS[label]).save(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(hf_hub_download(HUB_TOKENIZERS[label], "tokenizer.json"), path)  # As it is published.
         return path
