@@ -78,7 +78,7 @@ class ArrayFile:
             write_at(fd, values, self.places[name].at(start))
 
 
-_headers: dict[Path, tuple[object, ArrayFile]] = {}  # HDF5 takes 2 ms a file, and a run asks for each several times.
+_headers: dict[Path, tuple[object, ArrayFile]] = {}  # Reading one takes 2 ms, and a run needs each many times.
 
 
 def _version_of(path: Path) -> object:
@@ -109,7 +109,7 @@ def write_file(path: Path, datasets: Mapping[str, Array | Reserved], attributes:
 
 
 def resize(file: ArrayFile, name: str, length: int) -> ArrayFile:
-    """Give the last dataset its true length. Datasets stand in order, so what was streamed there stays in place."""
+    """Give the last dataset its true length, and write the attributes again. No dataset moves."""
     datasets = {
         each: Reserved(length if each == name else place.length, place.dtype) for each, place in file.places.items()
     }

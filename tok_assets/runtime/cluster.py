@@ -10,14 +10,17 @@ from tok_assets.errors import UserError
 
 
 class Cluster(ThreadPoolExecutor):
-    """A thread waits for each task. Dask's own executor calls a running task cancelled while it still writes."""
+    """Submits each task to Dask, and has a thread wait for it.
+
+    Dask's own executor will not do, since it reports a running task as cancelled while that task still writes.
+    """
 
     def __init__(self, address: str) -> None:
         try:
             import distributed
         except ImportError:
             raise UserError("[compute] scheduler needs Dask. Install tok-assets with its `dask` extra.") from None
-        # Importing Dask gives these their levels. They, and those below them, log tracebacks for what we explain.
+        # These loggers print tracebacks for errors that we explain. Importing Dask sets their levels, so this follows.
         for name in ("distributed", "distributed.client", "tornado.application"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         self._address, self._is_closed, self._killed_worker = address, False, distributed.KilledWorker

@@ -16,7 +16,10 @@ _SYNC_FILE_RANGE_WRITE = 2
 
 
 def publish(targets: Mapping[Path, Path], *, is_cache: bool = False) -> None:
-    """Put finished files at their targets, whole, even if the power fails next. A cache may then be as it was."""
+    """Move finished files to their targets, so that they are there and whole even if the power fails next.
+
+    With `is_cache`, a power cut may bring the earlier file back instead, which saves a sync.
+    """
     folders = {target.parent for target in targets.values()}
     for folder in folders:
         make_folder(folder)
@@ -62,7 +65,7 @@ def descriptor(path: str | Path, flags: int = os.O_RDONLY) -> Iterator[int]:
 
 
 def read_at(fd: int, offset: int, n_bytes: int) -> bytes:
-    """Shorter only if the file ends early."""
+    """Read `n_bytes`, or fewer only if the file ends early."""
     data = os.pread(fd, n_bytes, offset)
     while len(data) < n_bytes and (more := os.pread(fd, n_bytes - len(data), offset + len(data))):
         data += more

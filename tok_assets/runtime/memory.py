@@ -8,18 +8,18 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def collect_seldom() -> None:
-    """Dagster's modules and a vocabulary are a million objects, and none of them garbage."""
+    """Run the collector seldom. Dagster's modules and a vocabulary are a million objects, and none is garbage."""
     gc.set_threshold(200_000, 20, 50)
 
 
 def keep_freed_buffers() -> None:
-    """Faulting in a fresh buffer costs as much as filling it."""
+    """Have the allocator reuse large buffers, since getting fresh pages for one costs as much as filling it."""
     if hasattr(_LIBC, "mallopt"):
         _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 96 << 20)
 
 
 def return_freed_memory() -> None:
-    """Compiling XLM-R leaves hundreds of freed megabytes with the process."""
+    """Give freed memory back to the system. Compiling XLM-R leaves hundreds of megabytes of it."""
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)

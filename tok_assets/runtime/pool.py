@@ -1,4 +1,7 @@
-"""Where part functions run: in this process, on its cores, or on a Dask cluster."""
+"""Decides where tasks run: in this process, on its cores, or on a Dask cluster.
+
+The process that hands the tasks out is the *driver*.
+"""
 
 import functools
 import threading
@@ -16,7 +19,7 @@ from tok_assets.runtime.settings import ComputeSettings
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-INLINE_BYTES = 16 << 20  # Less work than this is done before processes could start.
+INLINE_BYTES = 16 << 20  # Less work than this is done in the driver, sooner than workers could start.
 TASK_BYTES = 8 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
 MAX_TASK_BYTES = 256 << 20  # A kill loses the tasks under way, and this much takes a few seconds.
 TURNS_PER_WORKER = 32  # Tasks grow to keep to this number. Waiting for the last one then costs about 2%.
@@ -45,12 +48,12 @@ class Pool:
             self._cleanup.close()
 
     def fork_workers(self) -> None:
-        """For a process of our own that has no threads yet: forked workers need no imports, which saves 0.3 s."""
+        """Start the workers as forks, which need no imports. Only the command calls this, before it has threads."""
         if self.n_workers > 1 and not self._scheduler:
             self._forked = fork_processes(self.n_workers, self._cleanup)
 
     def expect(self, n_bytes: int) -> None:
-        """Announce work on `n_bytes` of text or ids."""
+        """Announce work on `n_bytes` of text or ids. The workers start once the total is large enough."""
         with self._lock:
             self.expected_bytes += n_bytes
             if self._executor or self._closed or not n_bytes:
@@ -105,7 +108,7 @@ class Pool:
         items: Iterable[Item],
         is_trivial: Callable[[Item], bool] | None = None,
     ) -> Iterator[Result]:
-        """For work that needs no tokenizer, so that forked workers are worth using for however little of it."""
+        """Like `map`, but forked workers take even a little work. That pays where they need not load a tokenizer."""
         return self._map(lambda: self._forked or self._executor, function, items, is_trivial)
 
     def _map(
@@ -135,7 +138,8 @@ class Pool:
                 "finished parts are kept."
             ) from None
         finally:
-            # Nothing writes after we return. Cancelling would crash loky's shutdown, and `wait` sleeps through a close.
+            # Wait for the other tasks, so that none writes after we return. Cancelling them would crash loky's
+            # shutdown, and `concurrent.futures.wait` would not wake if the pool were closed meanwhile.
             for future in running:
                 if not self._closed:
                     with suppress(CancelledError):
@@ -149,7 +153,7 @@ class Pool:
             yield item
 
     def apart(self, work: Callable[[], Result], n_bytes: int) -> Result:
-        """Long work that needs much memory, in a process that Ctrl-C can end and that takes the memory with it."""
+        """Run long work in a process of its own, so that Ctrl-C ends it at once and its memory is freed afterwards."""
         if n_bytes <= INLINE_BYTES:
             return work()
         with self._lock:
@@ -177,7 +181,7 @@ def _work_alone(expected_bytes: int, work: Callable[[Pool, Advance], Result]) ->
 
 
 def batched(items: Iterable[Item], n_bytes_of: Callable[[Item], int], batch_bytes: int = 0) -> Iterator[list[Item]]:
-    """Consecutive items in lists of about `batch_bytes`, by default one task's size."""
+    """Yield consecutive items in lists of about `batch_bytes`, by default the size of the smallest task."""
     batch: list[Item] = []
     n_bytes = 0
     for item in items:
