@@ -117,6 +117,7 @@ CASES = {
     "csv two columns": ({"a.csv": f"b,a\n{B},{A}\n"}, {"text_field": ["a", 1]}, [f"{A}\n\n{B}"]),
     "csv joined with cat": ({"a.csv": f"id,text\n1,{A}\nid,text\n2,{B}\n"}, {}, [A, B]),
     "csv joined with marks": ({"a.csv": f'\ufeff"id","text"\r\n1,{A}\r\n\ufeff"id","text"\r\n2,{B}'}, {}, [A, B]),
+    "csv mark in a cell": ({"a.csv": 'text,id\n\ufeffa,1\n"b\n\ufeffc",2'}, {}, ["\ufeffa", "b\n\ufeffc"]),
     "csv joined in another order": ({"a.csv": f"id,text\n1,{A}\ntext,id\n{B},2\nid,text\n3,{C}"}, {}, [A, B, C]),
     "csv joined, one column": ({"a.csv": f"text\n{A}\ntext\n{B}"}, {}, [A, B]),
     "csv from spark": (

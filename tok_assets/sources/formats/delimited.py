@@ -25,6 +25,7 @@ _SAMPLE_ROWS = 50  # The header is looked for among these.
 _SAMPLE_BYTES = 16 << 20  # How far the sample follows a quoted cell of many lines.
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\uffff"  # Not in Latin-1. In a table with one column, commas are text.
+_MARK = codecs.BOM_UTF8.decode("latin-1")
 _QUOTED = re.compile(r'"[^"]*+"?|\n')  # And the line's end.
 _ESCAPED_CELL = re.compile(r'(^|\t)"([^"\\\t]*+\\["\\])++[^"\\\t]*+"(\t|$)')
 _QUOTE_ADVICE = 'Close the quote, and write one in a cell as "".'
@@ -55,7 +56,7 @@ def read_tsv(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
 
 def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = False) -> Iterator[Batch]:
     csv.field_size_limit(MAX_CELL_BYTES)
-    blocks = (io.BytesIO(_without_marks(chunk.data)) for chunk in chunks(stream, after_last_line, reading))
+    blocks = (io.BytesIO(chunk.data) for chunk in chunks(stream, after_last_line, reading))
     lines = itertools.chain.from_iterable(io.TextIOWrapper(block, "latin-1", newline="\n") for block in blocks)
     sample = _sample(lines)
     # A row that cannot be read gets this advice too, since a backslash before a quote is a likely cause.
@@ -70,7 +71,8 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
     if may_escape and dialect.delimiter == "\t":  # There, quotes that do not pair up would pass for text.
         for line in (line for line, text in enumerate(sample, 1) if '\\"' in text and _ESCAPED_CELL.search(text)):
             raise reading.refusal('a quoted cell holds \\"', f'{hint}If it is text, set escape = "".', line)
-    header_names, sorted_header = set(header), sorted(header)
+    # Files that were joined with `cat` repeat their header, perhaps after a byte-order mark or in another order.
+    first_names = {cell: name for name in header for cell in (name, _MARK + name, f'{_MARK}"{name}"')}
     texts: list[bytes] = []
     starts: list[int] = []
     n_bytes = 0
@@ -84,10 +86,9 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
             if _n_filled(cells):
                 cause = f"the row {_names(cells)[0][:20]!r}… has {len(cells)} cell{'s' * (len(cells) > 1)}, not {width}"
                 reading.reject_record(line, cause, f"{hint}Put quotes around a cell that holds {dialect.delimiter!r}.")
-        elif cells[0] in header_names and sorted(cells) == sorted_header:
-            # Files that were joined with `cat` repeat their header, perhaps with the columns in another order.
-            columns = columns if cells == header else [cells.index(header[column]) for column in columns]
-            header = cells
+        elif cells[0] in first_names and sorted(again := [first_names[cells[0]], *cells[1:]]) == sorted(header):
+            columns = columns if again == header else [again.index(header[column]) for column in columns]
+            header = again
             reading.pass_over(reading.file, "the header again", line)
         else:
             if len(columns) == 1:
@@ -100,13 +101,6 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
                 yield _checked(texts, starts, reading)
                 texts, starts, n_bytes = [], [], 0
     yield _checked(texts, starts, reading)
-
-
-def _without_marks(lines: bytes) -> bytes:
-    """Files that were joined with `cat` bring their byte-order marks along."""
-    if codecs.BOM_UTF8[0] not in lines:  # A single byte is found much faster.
-        return lines
-    return lines.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
 
 
 def _sample(lines: Iterator[str]) -> list[str]:
