@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from tok_assets.errors import UserError
+from tok_assets.runtime.memory import keep_freed_buffers
 
 
 class Cluster(ThreadPoolExecutor):
@@ -60,7 +61,7 @@ class Cluster(ThreadPoolExecutor):
         task = None
         while not self._is_closed:
             try:
-                task = task or self._client.submit(function, *arguments, pure=False)
+                task = task or self._client.submit(tok_assets_task, function, *arguments, pure=False)
                 return task.result(timeout=60 if task.done() else 0.5)  # A timeout also abandons the transfer.
             except self._killed_worker:
                 raise self._error("lost several workers to one task, most likely for lack of memory") from None
@@ -73,3 +74,9 @@ class Cluster(ThreadPoolExecutor):
 
     def _error(self, problem: str) -> UserError:
         return UserError(f"The Dask cluster at {self._address} {problem}. Check [compute] scheduler, and run again.")
+
+
+def tok_assets_task(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a task on a worker. Dask's dashboard shows this function's name."""
+    keep_freed_buffers()  # Dask has its workers give back every freed buffer, which costs a build half as much again.
+    return function(*arguments)
