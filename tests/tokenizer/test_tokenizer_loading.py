@@ -10,9 +10,7 @@ from support import MARK, byte_tokenizer
 
 import tok_assets
 from tok_assets import UserError, load_tokenizer
-from tok_assets.runtime.fingerprints import fingerprint
-from tok_assets.runtime.tokenizers_library import Compiled
-from tok_assets.tokenizer.spec import BYTE_LETTERS, exact_json, merge_pairs, new_spec, parse_outline, template
+from tok_assets.tokenizer.spec import BYTE_LETTERS, merge_pairs, new_spec, template
 
 OPENINGS = {GPT2: [50256], ROBERTA: [2, 0], SMOLLM2: [0], BERT: [102, 101], XLMR: [2, 0], T5: [1]}
 
@@ -213,10 +211,12 @@ def test_a_cache_without_a_chat_template_serves_while_the_hub_is_out_of_reach(hu
     assert load_tokenizer("some/name").separator == 256
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_facts_are_those_of_the_compiled_tokenizer(name):
-    spec = parse_outline(from_hub(name).json)
-    assert from_hub(name).facts.vocabulary == fingerprint(Compiled(exact_json(spec)).vocab())
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [(GPT2, "6d4cde74"), (BERT, "4bbeed43"), (T5, "f0aaba5f"), ("answerdotai/ModernBERT-base", "fe27cf95")],
+)
+def test_the_vocabulary_has_the_fingerprint_that_rank_maps_of_0_1_0_store(name, start):
+    assert from_hub(name).facts.vocabulary.startswith(start)
 
 
 @pytest.mark.parametrize("layout", [{"indent": 2}, {"ensure_ascii": False}])

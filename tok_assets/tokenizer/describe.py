@@ -6,7 +6,6 @@ Every cold build waits for this, so the model is not compiled here, and its merg
 import msgspec
 
 from tok_assets.errors import UserError
-from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.tokenizers_library import Compiled
 from tok_assets.tokenizer.auto_tokenizer import config_text
 from tok_assets.tokenizer.declared import Declared
@@ -15,7 +14,7 @@ from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Facts, Tokenizer
 from tok_assets.tokenizer.settings import TokenizerSettings
 from tok_assets.tokenizer.spec import Spec, exact_json, model_type, parse_outline
 from tok_assets.tokenizer.text_options import with_text_options
-from tok_assets.tokenizer.vocabulary import vocabulary_of
+from tok_assets.tokenizer.vocabulary import vocabulary_fingerprint, vocabulary_of
 
 
 def describe(spec: Spec, settings: TokenizerSettings, name: str, declared: Declared | None = None) -> Tokenizer:
@@ -30,7 +29,7 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared: Decla
     facts = Facts(
         name=name,
         vocab_size=max(vocab.values()) + 1,
-        vocabulary=fingerprint(vocab),
+        vocabulary=vocabulary_fingerprint(spec, vocab),
         separator=frame.separator,
         separator_token=token_of(frame.separator, spec, vocab, name),
         bos=frame.bos,

@@ -89,6 +89,11 @@ def new_spec(model: Spec, specials: Iterable[str] = (), **components: Spec | Non
     return {"version": "1.0", **empty, "added_tokens": added, **components, "model": model}
 
 
+def byte_letters(data: bytes) -> str:
+    """Spell bytes as a byte-level vocabulary does."""
+    return data.decode("latin-1").translate(BYTE_LETTERS)
+
+
 def byte_level_bpe(vocab: dict[str, int], merges: Sequence[Sequence[str]], specials: Iterable[str]) -> Spec:
     # Merges as strings open in every version of tokenizers; byte-level tokens hold no space.
     model = {"type": "BPE", "vocab": vocab, "merges": [" ".join(pair) for pair in merges]}

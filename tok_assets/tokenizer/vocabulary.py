@@ -4,7 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tok_assets.errors import UserError
-from tok_assets.tokenizer.spec import Spec, compile_spec, special_token
+from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, byte_letters, compile_spec, special_token, steps_of
+
+_NO_BYTE_LETTER = re.compile(f"[^{re.escape(''.join(BYTE_LETTERS.values()))}]")
 
 
 def vocabulary_of(spec: Spec) -> dict[str, int]:
@@ -15,6 +18,23 @@ def vocabulary_of(spec: Spec) -> dict[str, int]:
     """
     vocab = _model_vocabulary(spec)
     return vocab if _count_on(vocab, spec) else compile_spec(spec).vocab()
+
+
+def vocabulary_fingerprint(spec: Spec, vocab: dict[str, int]) -> str:
+    """Fingerprint what the ids mean. Rank maps store this value, so it must be the same under every library version.
+
+    It is that of the vocabulary as tokenizers 1.0 lists it. For a byte-level model, that version spells each
+    character that stands for no byte, such as those of DeepSeek's special tokens, by its bytes.
+    """
+    is_byte_level = any(step["type"] == "ByteLevel" for step in steps_of(spec.get("pre_tokenizer")))
+    pieces = spec["model"]["vocab"]
+    if not (is_byte_level and isinstance(pieces, dict) and _NO_BYTE_LETTER.search("".join(pieces))):
+        return fingerprint(vocab)
+    listed = {
+        _NO_BYTE_LETTER.sub(lambda found: byte_letters(found[0].encode()), token): pieces[token]
+        for token in sorted(pieces, key=pieces.__getitem__)
+    }
+    return fingerprint(listed | {token["content"]: vocab[token["content"]] for token in spec["added_tokens"]})
 
 
 def with_added_tokens(spec: Spec, tokens: Sequence[Spec], name: str) -> Spec:

@@ -13,7 +13,7 @@ from tok_assets.sources.settings import END_OF_TEXT
 from tok_assets.tokenizer.files import read_json, read_text
 from tok_assets.tokenizer.formats.merges import merges_of
 from tok_assets.tokenizer.patterns import pre_tokenizer
-from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, byte_level_bpe, template
+from tok_assets.tokenizer.spec import Spec, byte_letters, byte_level_bpe, template
 
 TIKTOKEN_START = re.compile(rb"(\xef\xbb\xbf)?[A-Za-z0-9+/]+=* \d+\r?\n")
 
@@ -89,7 +89,7 @@ def from_tekken(path: Path) -> Spec:
 
 def _ranked_bpe(ranks: Iterable[tuple[bytes, int]], specials: dict[str, int], pattern: str, path: Path) -> Spec:
     pairs = sorted(ranks, key=lambda pair: pair[1])
-    ordinary = {token.decode("latin-1").translate(BYTE_LETTERS): token_id for token, token_id in pairs}
+    ordinary = {byte_letters(token): token_id for token, token_id in pairs}
     vocab = ordinary | specials
     if len(set(vocab.values())) != len(pairs) + len(specials) or min(vocab.values(), default=0) < 0:
         raise UserError(f"{path}: a token or a rank is listed twice, or is negative. Download the file again.")
