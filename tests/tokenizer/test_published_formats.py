@@ -101,6 +101,11 @@ def test_a_pattern_is_refused_for_a_tokenizer_that_has_its_own(project):
         load_tokenizer(project.root / "bytes.json", pattern="cl100k")
 
 
+def test_ranks_that_lack_a_byte_are_refused(tmp_path):
+    with pytest.raises(UserError, match="lacks some bytes"):
+        load_tokenizer(write_ranks(tmp_path / "a.tiktoken", ranks_of(GPT2, 200)), pattern="gpt2")
+
+
 def train_sentencepiece(path, **options):
     model, texts = io.BytesIO(), [*prose(150), *["if  a:    b < 0 x 41 >"] * 20]
     sentencepiece.SentencePieceTrainer.train(
@@ -130,6 +135,13 @@ def test_sentencepiece_models(tmp_path, options):
     assert_same_ids(tokenizer, own.encode)
     assert (tokenizer.separator, tokenizer.facts.bos, tokenizer.vocab_size) == (own.eos_id(), own.bos_id(), 600)
     assert tokenizer.decode(tokenizer.encode("It was a night")) == "It was a night"
+
+
+def test_a_config_turns_the_prefix_space_and_the_start_token_off(tmp_path):
+    own = train_sentencepiece(tmp_path / "a.model", model_type="bpe", **AS_IT_IS)
+    (tmp_path / "tokenizer_config.json").write_text('{"add_prefix_space": false, "add_bos_token": false}')
+    tokenizer = load_tokenizer(tmp_path)
+    assert (tokenizer.encode(" the night").tolist(), tokenizer.facts.bos) == (own.encode("the night"), -1)
 
 
 def test_decomposed_letters_keep_their_marks(tmp_path):

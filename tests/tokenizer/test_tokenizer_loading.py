@@ -140,6 +140,8 @@ def test_without_an_end_of_text_token_the_candidates_are_listed(tmp_path):
         ("tokenizer.json", '{"model": {"vocab"', "not a tokenizer's JSON"),
         ("tokenizer.json", '{"model": {}}', "not a usable tokenizer"),
         ("vocab.json", "{}", "no merges.txt beside it"),
+        ("tokenizer.model", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("tokenizer.json", '{"model": {"vocab": {"</s>": -1}}}', "not from 0 to 16,777,215"),
         ("vocab.txt", "a\nb\n", "not a BERT vocabulary"),
         ("notes.md", "", "holds no tokenizer.json"),
     ],

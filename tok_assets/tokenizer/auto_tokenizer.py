@@ -67,6 +67,8 @@ def config_text(spec: Spec, vocab: dict[str, int], frame: Frame, declared: Decla
 
 def _with_own_tokens(chat: Any, moved: dict[str, str]) -> Any:
     """Keep a chat template writing the tokens that it was made for, though our config gives their roles to others."""
+    if isinstance(chat, dict):
+        chat = [{"name": name, "template": text} for name, text in chat.items()]
     if isinstance(chat, list):  # Several templates, each with a name.
         return [named | {"template": _with_own_tokens(named["template"], moved)} for named in chat]
     used = [f"{{%- set {role} = {msgspec.json.encode(moved[role]).decode()} %}}\n" for role in moved if role in chat]

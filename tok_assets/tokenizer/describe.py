@@ -11,7 +11,7 @@ from tok_assets.tokenizer.auto_tokenizer import config_text
 from tok_assets.tokenizer.declared import Declared
 from tok_assets.tokenizer.framing import Frame, choose_frame, token_of, with_note
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Facts, Tokenizer
-from tok_assets.tokenizer.settings import TokenizerSettings
+from tok_assets.tokenizer.settings import MAX_VOCAB_SIZE, TokenizerSettings
 from tok_assets.tokenizer.spec import Spec, exact_json, model_type, parse_outline
 from tok_assets.tokenizer.text_options import with_text_options
 from tok_assets.tokenizer.vocabulary import vocabulary_fingerprint, vocabulary_of
@@ -24,6 +24,8 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared: Decla
     _check_steps(spec, name)
     if not (vocab := vocabulary_of(spec)):
         raise UserError(f"{name}: the vocabulary is empty. Check [tokenizer] load.")
+    if min(vocab.values()) < 0 or max(vocab.values()) >= MAX_VOCAB_SIZE:
+        raise UserError(f"{name}: a token's id is not from 0 to {MAX_VOCAB_SIZE - 1:,}. Correct that id.")
     spec, frame = choose_frame(spec, vocab, declared, settings, name)
     model, json = spec["model"], msgspec.json.encode(with_note(spec, vocab, frame))
     facts = Facts(

@@ -54,9 +54,12 @@ def local_files(name: str, root: Path) -> list[Path]:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        content = path.read_bytes()
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror}). Check [tokenizer] load.") from None
+    if content.startswith(b"version https://git-lfs"):
+        raise UserError(f"{path} is only a Git LFS pointer to the tokenizer. Run `git lfs pull` in its repository.")
+    return content
 
 
 def read_text(path: Path) -> str:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from tok_assets.errors import require
+from tok_assets.errors import UserError, require
 from tok_assets.sources.settings import END_OF_TEXT
 
 DEFAULT_TOKENIZER = "openai-community/gpt2"
+MAX_VOCAB_SIZE = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class TrainSettings:
         require(all(self.specials), "a special token cannot be empty")
         for key in ("min_frequency", "sample_bytes", "pad_vocab_to"):
             require(getattr(self, key) >= 1, f"{key} must be at least 1")
-        require(max(self.vocab_size, self.pad_vocab_to) <= 1 << 24, "a vocabulary holds at most 16,777,216 tokens")
+        largest = max(self.vocab_size, self.pad_vocab_to)
+        require(largest <= MAX_VOCAB_SIZE, f"a vocabulary holds at most {MAX_VOCAB_SIZE:,} tokens")
 
     @property
     def specials(self) -> list[str]:
@@ -52,10 +54,8 @@ class TokenizerSettings:
 
     def __post_init__(self) -> None:
         require(all(self.add_special_tokens), "a special token cannot be empty")
-        if isinstance(self.add_special_tokens, dict):
-            require(not self.train, "training numbers its own tokens; give add_special_tokens as a list")
-            ids = self.add_special_tokens.values()
-            require(all(0 <= n < 1 << 24 for n in ids), "an id in add_special_tokens must be from 0 to 16,777,215")
+        if self.train and isinstance(self.add_special_tokens, dict):
+            raise UserError("training numbers its own tokens; give add_special_tokens as a list.")
         require(self.pattern != "", "`pattern` is empty; give one or leave the key out")
         require(not (self.load and self.train), "both `load` and `train` are set; keep one of them")
         require(self.load != "", "`load` is empty; name a tokenizer or leave the key out")

@@ -67,5 +67,8 @@ def _both_halves(files: Files) -> tuple[Path, Path]:
     twin = main.name.removesuffix(own_ending) + ending  # The names may have a prefix, and not always the same.
     found = [path] if (path := files.beside(twin)) else list(main.parent.glob(f"*{ending}"))
     if len(found) != 1:
-        raise UserError(f"{main} is not a tokenizer.json, and there is no {twin} beside it. Put that file there.")
+        raise UserError(
+            f"{main} is not a tokenizer.json, and there is no {ending} beside it. "
+            "Put that file there, or set [tokenizer] load to the tokenizer's folder."
+        )
     return (found[0], main) if is_merges else (main, found[0])

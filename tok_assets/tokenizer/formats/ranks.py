@@ -91,8 +91,8 @@ def _ranked_bpe(ranks: Iterable[tuple[bytes, int]], specials: dict[str, int], pa
     pairs = sorted(ranks, key=lambda pair: pair[1])
     ordinary = {byte_letters(token): token_id for token, token_id in pairs}
     vocab = ordinary | specials
-    if len(set(vocab.values())) != len(pairs) + len(specials) or min(vocab.values(), default=0) < 0:
-        raise UserError(f"{path}: a token or a rank is listed twice, or is negative. Download the file again.")
+    if len(pairs) < 256 or len(set(vocab.values())) != len(pairs) + len(specials):
+        raise UserError(f"{path}: it lacks some bytes, or lists a token or a rank twice. Download the file again.")
     spec = byte_level_bpe(vocab, merges_of(ordinary, ordinary), specials)
     spec["model"]["ignore_merges"] = True  # tiktoken looks a whole word up before it merges.
     return spec | {"pre_tokenizer": pre_tokenizer(pattern)}

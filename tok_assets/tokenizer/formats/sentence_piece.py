@@ -28,6 +28,8 @@ def from_sentencepiece(files: Files, declared: Declared) -> tuple[Spec, Declared
     """Return the tokenizer, and `declared` with the roles that the file gives its tokens."""
     proto = _read(files, declared)
     trainer, options = proto.trainer_spec, proto.normalizer_spec
+    if declared.config.get("add_prefix_space") is False:
+        options.add_dummy_prefix = False
     pieces: _Pieces = [(piece.piece, piece.score, piece.type) for piece in proto.pieces]
     if any(kind == _Piece.UNUSED for _, _, kind in pieces):
         raise UserError(f"{files.main} has pieces that are switched off, which tokenizers cannot do. Load another.")
