@@ -12,19 +12,21 @@ from tok_assets.cli import prepare_process
 
 def main(last_asset: str = "") -> None:
     prepare_process()  # Before the imports, as in the command.
-    from tok_assets import pipeline, stages
-    from tok_assets.run import Run
+    from tok_assets.graph.run import Run
+    from tok_assets.graph.table import stages_of
     from tok_assets.settings import load_settings
 
-    with Run(load_settings()) as run:
+    stages = stages_of(settings := load_settings())
+    names = [stage.name for stage in stages]
+    with Run(settings, stages[: names.index(last_asset) + 1] if last_asset else stages) as run:
         run.pool.fork_workers()
         started = time.process_time()
-        if not last_asset:
-            pipeline.build(run)
-        else:
-            tokenizer = pipeline.begin_build(run)
-        if last_asset == "tokens":
-            run.in_bundles(lambda some: stages.current_tokens(run, some, tokenizer), run.sources)
+        run.hold()
+        run.select(run.stages, run.sources)
+        run.work_ahead()
+        for stage in run.stages:
+            for _, output in run.checked_outputs(stage, run.due(stage)):
+                run.publish(output.result())
         print(time.process_time() - started, flush=True)
     os._exit(0)  # As the command does.
 

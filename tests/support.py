@@ -12,8 +12,8 @@ from pathlib import Path
 
 import h5py
 
-from tok_assets import pipeline
-from tok_assets.run import Run
+from tok_assets.errors import UserError
+from tok_assets.graph.table import new_run
 from tok_assets.settings import load_settings
 from tok_assets.tokenizer.spec import BYTE_LETTERS, byte_level_bpe
 
@@ -60,20 +60,32 @@ class Project:
         shutil.copytree(SAMPLE, self.corpora, dirs_exist_ok=True)
         return self
 
-    def open_run(self, **options):
-        return Run(load_settings(self.root / "tok-assets.toml"), **options)
+    def open_run(self):
+        return new_run(load_settings(self.root / "tok-assets.toml"))
 
     def build(self):
         """A build in this process, without Dagster. Returns the finished run."""
-        with self.open_run() as run:
-            run.notices = []
-            run.progress.on_notice.append(run.notices.append)
-            pipeline.build(run)
-        return run
+        return self._run(is_build=True)
 
     def refresh(self):
-        with self.open_run(keeps_ids=True) as run:
-            run.failures = pipeline.refresh(run, list(run.sources))
+        return self._run(is_build=False)
+
+    def _run(self, is_build):
+        """The run gets its `notices`, its `failures` by corpus, and as `outcomes` the drafts that it published."""
+        with self.open_run() as run:
+            run.notices, run.failures, run.outcomes = [], {}, {}
+            run.progress.on_notice.append(run.notices.append)
+            run.hold()
+            run.select([name for name, stage in run.stages.items() if is_build or not stage.is_fit], run.sources)
+            for stage in run.stages:
+                for name, future in run.checked_outputs(stage, set(run.due(stage)) - run.failures.keys()):
+                    try:
+                        run.publish(output := future.result())
+                        run.outcomes |= {(stage, name): output} if output.is_draft else {}
+                    except UserError as error:
+                        if is_build:
+                            raise
+                        run.failures[name] = error
         return run
 
     def command(self, *arguments, program="tok-assets", code=0, **options):

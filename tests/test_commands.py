@@ -10,7 +10,6 @@ import subprocess
 import pytest
 from support import BIN, BYTES, MARK, REPOSITORY, jsonl
 
-from tok_assets import pipeline
 from tok_assets.settings import parse_settings
 from tok_assets.tokenizer import load
 
@@ -20,9 +19,9 @@ def test_build_shows_progress_and_a_summary_and_nothing_else(project):
     assert [" ".join(line.split()) for line in done.stdout.splitlines()] == [
         f"Tokenizer: bytes.json, 257 ids. Separator: {MARK} (id 256).",
         "",
-        "corpus documents tokens bytes/token tokens file adaptive file",
-        "a 2 7 0.71 data/build/tokens/a.h5 data/build/adaptive/a.h5",
-        "b 2 4 0.50 data/build/tokens/b.h5 data/build/adaptive/b.h5",
+        "corpus role documents tokens bytes/token tokens file adaptive file",
+        "a train 2 7 0.71 data/build/tokens/a.h5 data/build/adaptive/a.h5",
+        "b train 2 4 0.50 data/build/tokens/b.h5 data/build/adaptive/b.h5",
         "",
         "a: 1 empty",
         "b: 1 passed over, 1 markers taken as borders; see data/build/corpus/b.report.jsonl",
@@ -62,12 +61,6 @@ def test_any_one_key_of_the_written_settings_can_be_switched_on(tmp_path):
     written = (tmp_path / "tok-assets.toml").read_text()
     for line in re.findall(r"^# (?!source)\w+ = .*", written, re.MULTILINE):
         parse_settings(written.replace(line, line.removeprefix("# ")), tmp_path)
-
-
-def test_a_corpus_from_the_command_line_is_explained_when_the_flag_is_left_out(project):
-    project.write({"../notes.txt": "text"}).command("build", "--source", "data/notes.txt")
-    assert "came from --source needs that flag each time" in project.command("status").said
-    assert "removed" not in project.command("status", "--source", "data/notes.txt").said
 
 
 def test_a_mistake_is_one_message(project):
@@ -132,9 +125,8 @@ def test_a_removed_corpus_stays_in_the_exports_until_a_build(project):
 )
 def test_datatrove_names_a_tokenizer_from_the_hub(project, monkeypatch, settings, name):
     monkeypatch.setattr(load, "_download", lambda *_: project.root / "bytes.json")
-    project.configure(settings).write({"a.txt": "one"}).build()
-    with project.open_run() as run:
-        pipeline.save_export(run, "datatrove", pipeline.export_inputs(run))
+    settings += "" if "[export]" in settings else "[export]\n"
+    project.configure(f'{settings}formats = ["datatrove"]').write({"a.txt": "one"}).build()
     project.command("export", "datatrove", "--out", "out")
     for folder in project.out / "exports/datatrove", project.root / "out":
         assert (folder / "train/train.ds.metadata").read_text().startswith(f"{name}|2\n")

@@ -6,9 +6,8 @@ import h5py
 import pytest
 from support import Project, flip, jsonl, prose, zipped
 
-from tok_assets import checks
 from tok_assets.errors import Damaged, UserError
-from tok_assets.verify import verify
+from tok_assets.graph.verify import verify
 
 TEXTS = prose(60)
 
@@ -21,8 +20,22 @@ def built(project, shrink):
 
 
 def check(project):
-    with project.open_run(keeps_ids=True) as run:
-        return verify(run, "a")
+    with project.open_run() as run:
+        verify(run, "a")
+        return run.stored("corpus", "a").n_docs
+
+
+def faults(project, is_blocking=False):
+    """What the checks find in the stored outputs, by check."""
+    with project.open_run() as run:
+        names = {stage: "a" if stage.is_partitioned else "" for stage in run.stages.values()}
+        checks = [(check, stage, name) for stage, name in names.items() for check in stage.checks]
+        found = {
+            check.name: check.find_fault(run, name, run.stored(stage.name, name))
+            for check, stage, name in checks
+            if check.is_blocking == is_blocking
+        }
+    return {name: fault for name, fault in found.items() if fault}
 
 
 @pytest.mark.parametrize("asset", ["tokens", "adaptive"])
@@ -83,7 +96,11 @@ def test_one_command_repairs_a_damaged_corpus_under_damaged_tokens(project):
     pack.write_bytes(pack.read_bytes().replace(b"0.7 ", b"0.8 "))
     flip(project, "tokens/a.h5", "tokens", 500)
     said = project.command("verify", code=1).said
-    assert "document 2 (a.jsonl:3)" in said
+    assert "corpus/a was damaged" in said
+    assert "Making it anew" not in project.command("build").said
+    assert "document 2 (a.jsonl:3)" in project.command("verify", code=1).said
+    (pack,) = project.out.glob("corpus/a/*.segment")
+    pack.write_bytes(pack.read_bytes().replace(b"0.7 ", b"0.8 "))
     assert "Making it anew" in project.command("build").said
     assert project.documents("a") == TEXTS and check(project) == 60
 
@@ -121,19 +138,16 @@ def test_verify_tells_a_changed_source_from_damage(built):
 )
 def test_each_blocking_check_can_fail(tmp_path, name, path, dataset, at, value):
     project = Project(tmp_path).write({"a.jsonl": jsonl(*TEXTS)})
-    (chosen,) = [each for each in checks.CHECKS if each.name == name]
     project.build()
-    assert chosen.is_blocking and chosen.find_fault(checks.Subject(project.open_run(), "a")) is None
+    assert not faults(project, is_blocking=True)
     with h5py.File(project.out / path, "r+") as file:
         file[dataset][at] = value
-    assert chosen.find_fault(checks.Subject(project.open_run(), "a"))
+    assert name in faults(project, is_blocking=True)
 
 
 def test_warnings_name_drift_repeats_and_skips(project):
-    def warnings(run):
-        return {
-            each.name for each in checks.CHECKS if not each.is_blocking and each.find_fault(checks.Subject(run, "a"))
-        }
+    def warnings(_):
+        return set(faults(project))
 
     project.configure('[tokenizer]\nload = "bytes.json"\n[adaptive]\ncutoffs = [20]', on_error="skip")
     assert not warnings(project.write({"a.jsonl": jsonl(*TEXTS)}).build())
@@ -144,10 +158,10 @@ def test_warnings_name_drift_repeats_and_skips(project):
 def test_many_unknown_tokens_are_a_warning(project):
     (project.root / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\nrain\n")
     project.configure('[tokenizer]\nload = "vocab.txt"')
-    assert checks.few_unknown_tokens(checks.Subject(project.write({"a.txt": "rain"}).build(), "a")) is None
-    assert "25% of the tokens" in checks.few_unknown_tokens(
-        checks.Subject(project.write({"a.txt": "rain snow"}).build(), "a")
-    )
+    project.write({"a.txt": "rain"}).build()
+    assert not faults(project)
+    project.write({"a.txt": "rain snow"}).build()
+    assert "25% of the tokens" in faults(project)["few_unknown_tokens"]
 
 
 def test_a_zip_whose_index_is_lost_is_not_taken_for_empty(project):

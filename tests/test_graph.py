@@ -63,7 +63,9 @@ def trained():
 
 @settings(max_examples=30)
 @given(
-    corpora=st.dictionaries(st.sampled_from("ab"), st.lists(TEXTS, max_size=25), min_size=1),
+    corpora=st.dictionaries(
+        st.sampled_from("ab"), st.lists(TEXTS, max_size=25).filter(lambda texts: any(map(str.strip, texts))), min_size=1
+    ),
     part_bytes=st.sampled_from([32, 64, 300, 4096]),
     fast_lane=st.booleans(),
 )
@@ -170,7 +172,7 @@ def test_cutoffs_can_be_set_and_must_fit(project):
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("import tok_assets.pipeline, tok_assets.verify, tok_assets.status, tok_assets.api", "dagster"),
+        ("import tok_assets.graph.clean, tok_assets.graph.verify, tok_assets.api", "dagster"),
         ("import tok_assets; tok_assets.open, tok_assets.Loader", "dagster tokenizers msgspec xxhash torch"),
         ("import tok_assets.cli; tok_assets.cli.make_parser()", "dagster numpy h5py"),
     ],

@@ -7,25 +7,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tok_assets.api import load_tokenizer, pack, train_tokenizer
+    from tok_assets.api import build, load_tokenizer, pack, refresh, train_tokenizer
+    from tok_assets.defs.wiring import dagster_definitions
     from tok_assets.errors import UserError
-    from tok_assets.orchestration.wiring import dagster_definitions
     from tok_assets.tokenizer.model import Tokenizer
     from tok_assets.training.dataset import dataset
     from tok_assets.training.loader import Loader
     from tok_assets.training.reader import TokenFile
     from tok_assets.training.reader import TokenFile as open
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Loader",
     "TokenFile",
     "Tokenizer",
     "UserError",
+    "build",
     "dagster_definitions",
     "dataset",
     "load_tokenizer",
     "open",
     "pack",
+    "refresh",
     "train_tokenizer",
 ]
 
@@ -34,10 +38,12 @@ _MODULES = {
     "TokenFile": "training.reader",
     "Tokenizer": "tokenizer.model",
     "UserError": "errors",
-    "dagster_definitions": "orchestration.wiring",
+    "build": "api",
+    "dagster_definitions": "defs.wiring",
     "dataset": "training.dataset",
     "load_tokenizer": "api",
     "pack": "api",
+    "refresh": "api",
     "train_tokenizer": "api",
 }
 

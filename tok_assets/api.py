@@ -1,4 +1,4 @@
-"""Tokenizers and packed arrays from Python, with no Dagster run and no build folder."""
+"""The commands from Python, and tokenizers and packed arrays that need no build folder."""
 
 import tempfile
 import warnings
@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tok_assets.arrays.options import TokensOptions, lost_bytes
-from tok_assets.arrays.plan import write_plans
-from tok_assets.arrays.tokens import plan_tokens
+from tok_assets.arrays.tokens import write_tokens
 from tok_assets.corpus.build import assemble
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.segment_writer import SegmentWriter
@@ -27,6 +26,20 @@ from tok_assets.sources.streams import BLOCK_BYTES
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.tokenizer.settings import TokenizerSettings, TrainSettings
 from tok_assets.training.reader import TokenFile
+
+
+def build(config: str | Path | None = None) -> None:
+    """`tok-assets build`. It prints the same progress and summary, and raises `UserError` where the command fails."""
+    from tok_assets.cli.build import build
+
+    build(config)
+
+
+def refresh(config: str | Path | None = None, corpora: Iterable[str] = ()) -> None:
+    """`tok-assets refresh`, for these corpora or for all."""
+    from tok_assets.cli.refresh import refresh
+
+    refresh(config, [corpora] if isinstance(corpora, str) else list(corpora))
 
 
 def load_tokenizer(name: str | Path | None = None, **options: Any) -> Tokenizer:
@@ -73,7 +86,7 @@ def pack(
             stack.enter_context(showing(told))
         corpus = _store(texts, folder, told)
         (work_folder := folder / "work").mkdir()
-        (written,) = write_plans([plan_tokens(corpus, tokenizer, None, pool, told, options)], [work_folder], pool, told)
+        written = write_tokens(corpus, tokenizer, options, None, work_folder, pool, told)
         publish({written.file.path: path})
     if n_empty := corpus.tally["empty"]:
         warnings.warn(f"{n_empty:,} empty or blank texts were left out.", stacklevel=2)

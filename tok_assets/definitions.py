@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from tok_assets.orchestration.wiring import dagster_definitions
+from tok_assets.defs.wiring import dagster_definitions
 
 # Each step uses every core already; a process for each would cost 2 s a step.
 defs = dg.Definitions.merge(dagster_definitions(), dg.Definitions(executor=dg.in_process_executor))

@@ -45,6 +45,13 @@ def require(holds: bool, message: str) -> None:
         raise UserError(message if message.endswith((".", "?")) else f"{message}.")
 
 
+def raise_all(errors: Iterable[UserError]) -> None:
+    """Raise these as one error with a line for each, if there are any."""
+    distinct = {str(error): error for error in errors}
+    if distinct:
+        raise UserError("\n".join(distinct)) if len(distinct) > 1 else distinct.popitem()[1]
+
+
 def printable(text: str) -> str:
     """`text` with each control code spelled out, except tab and newline."""
     return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)

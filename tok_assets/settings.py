@@ -4,6 +4,7 @@ import dataclasses
 import os
 import tomllib
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -73,6 +74,9 @@ class Settings:
             for name, table in self.corpus.items()
         }
         return SourceSettings(self.resolve(self.paths.corpora), self.build_folder, self.read, corpora)
+
+
+LoadSettings = Callable[[], Settings]
 
 
 def find_settings_file(path: str | Path | None = None) -> Path | None:

@@ -34,14 +34,14 @@ def test_pieces_make_the_document_that_any_format_gives(project):
         assert project.read(f"tokens/{name}.h5")["hashes"].tolist() == [
             xxhash.xxh3_64_intdigest(each.encode()) for each in texts
         ]
-    assert run.store.corpus("a").document(3)[1:] == ("a.txt", 4 + LONG.count("\n"))
+    assert run.stored("corpus", "a").document(3)[1:] == ("a.txt", 4 + LONG.count("\n"))
 
 
 def test_a_long_repeat_is_dropped_and_a_long_blank_is_counted(project):
     files = {"1.md": LONG, "2.jsonl": jsonl(A, LONG, " " * 3000, B), "3.md": "\u3000 \n" * 2000, "4.md": C}
     run = project.configure(dedup=True).write(in_corpus(files)).build()
     assert project.documents("c") == [LONG, A, B, C]
-    assert (run.store.corpus("c").tally["repeats"], run.store.corpus("c").tally["empty"]) == (1, 2)
+    assert (run.stored("corpus", "c").tally["repeats"], run.stored("corpus", "c").tally["empty"]) == (1, 2)
 
 
 def test_nothing_is_kept_of_a_long_document_that_goes_wrong_late(project):

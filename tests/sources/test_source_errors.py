@@ -85,7 +85,7 @@ def test_a_bad_record_stops_the_build_or_is_reported(project, shrink, place, nam
     file, name = ("b.tgz", f"b.tgz/d/e.zip/{name}") if place == "in an archive" else (name, name)
     message = refusal(project.configure(**keys).write(in_corpus({file: content})))
     assert all(word in message for word in [f"{project.corpora}/c/{name}:77: ", *words, 'on_error = "skip"']), message
-    corpus = project.configure(**keys, on_error="skip").build().store.corpus("c")
+    corpus = project.configure(**keys, on_error="skip").build().stored("corpus", "c")
     assert [(problem["file"], problem["line"]) for problem in project.report("c")] == [(name, 77)]
     assert corpus.tally["skipped"] == 1 and corpus.document(corpus.n_docs - 1).line >= 77
 

@@ -199,7 +199,7 @@ def test_records_know_their_lines():
 def test_what_is_left_out_is_counted(project):
     files = {"a.jsonl": jsonl(A, "", None, " \u3000", B, A), "b.txt": f"{B}{MARK}{C}{MARK}", "c.txt": ""}
     run = project.configure(dedup=True).write(in_corpus(files) | {"other.txt": A}).build()
-    tally = run.store.corpus("c").tally
+    tally = run.stored("corpus", "c").tally
     assert (tally["empty"], tally["repeats"], tally["markers"]) == (4, 2, 2)
     assert (project.documents("c"), project.documents("other")) == ([A, B, C], [A])
 

@@ -30,7 +30,7 @@ def corpora(project):
 def test_clutter_and_side_files_are_passed_over_and_counted(project, pack, data, others):
     run = project.write(in_corpus(pack(dict(sorted((data | dict.fromkeys(others, B)).items()))))).build()
     assert project.documents("c") == [A]
-    assert run.store.corpus("c").tally["passed over"] == len(project.report("c")) == len(others)
+    assert run.stored("corpus", "c").tally["passed over"] == len(project.report("c")) == len(others)
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,20 @@
 """The sensor and the schedule, tick by tick, with the runs that they ask for."""
 
 import os
+import socket
 import subprocess
-import sys
 
 import dagster as dg
+import psutil
 import pytest
 from inspection import failed_checks
 from processes import started, wait_for
 from support import BIN, BYTES, TRAINED, jsonl, prose
 
 from tok_assets import UserError, dagster_definitions
-from tok_assets.orchestration.abandoned import process_tag
-from tok_assets.orchestration.home import open_instance
-from tok_assets.orchestration.jobs import WRITES_TAG
+from tok_assets.defs.abandoned import PROCESS_TAG
+from tok_assets.defs.home import open_instance
+from tok_assets.defs.names import Names
 
 
 class Daemon:
@@ -42,7 +43,7 @@ class Daemon:
 
     def add_running(self, tags):
         job = self.repository.get_job("refresh")
-        return self.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=WRITES_TAG | tags)
+        return self.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=Names().writes_tag | tags)
 
 
 @pytest.fixture
@@ -54,6 +55,7 @@ def instance():
 def test_the_sensor_follows_the_sources(project, instance):
     project.write({"a/1.txt": "one", "b/1.txt": "two"}).build()
     daemon = Daemon(project, instance)
+    assert daemon.settle() == [("refresh", "a", True), ("refresh", "b", True)]  # This instance had not heard of them.
     assert daemon.tick() == "Everything is current."
 
     for copied in ("th", "thr"):
@@ -70,7 +72,8 @@ def test_the_sensor_follows_the_sources(project, instance):
     assert daemon.tick() == "Removed, with the outputs kept until `tok-assets clean`: añejo."
 
     project.configure("[tokeniser]\n")
-    assert "Did you mean `tokenizer`?" in daemon.tick()
+    with pytest.raises(UserError, match="Did you mean `tokenizer`"):  # The UI shows such a tick as failed.
+        daemon.tick()
 
 
 def test_a_first_build_is_tried_again_once_the_bad_corpus_is_gone(project, instance):
@@ -86,19 +89,21 @@ def test_a_living_run_holds_the_sensor_back_and_a_killed_one_does_not(project, i
     project.write({"a.txt": "one"}).build()
     project.write({"a.txt": "two"})
     daemon = Daemon(project, instance)
-    living = daemon.add_running(process_tag())
-    assert daemon.tick() == daemon.tick() == "A run is under way."
+    living, place = daemon.add_running({}), f"{psutil.Process().create_time():.0f} {socket.gethostname()}"
+    ended = subprocess.check_output(["sh", "-c", "echo $$"], text=True).strip()
+    # A retried run inherits the tag of the run that it repeats, whose process has ended.
+    for tag in f"{living.run_id} {os.getpid()} {place}", f"another-run {ended} {place}":
+        instance.add_run_tags(living.run_id, {PROCESS_TAG: tag})
+        assert daemon.tick() == daemon.tick() == "A run is under way."
 
-    script = "from tok_assets.orchestration.abandoned import process_tag; print(*process_tag().popitem())"
-    key, _, ended = subprocess.check_output([sys.executable, "-c", script], text=True).strip().partition(" ")
-    instance.add_run_tags(living.run_id, {key: ended})
+    instance.add_run_tags(living.run_id, {PROCESS_TAG: f"{living.run_id} {ended} {place}"})
     assert [request.tags.get("dagster/partition") for request in daemon.tick()] == ["a"]
     assert instance.get_run_by_id(living.run_id).is_failure
 
 
 def test_the_schedule_refreshes_what_is_stale(project):
     project.configure(f'{BYTES}[refresh]\ncron = "0 3 * * *"\ntimezone = "Europe/Paris"\n')
-    project.write({"a.txt": "one", "b.txt": "two"}).build()
+    project.write({"a.txt": "one", "b.txt": "two"}).command("build")
     instance = open_instance(project.open_run().settings)  # A schedule's context takes no ephemeral one.
     daemon = Daemon(project, instance)
     schedule = daemon.repository.get_schedule_def("refresh_by_the_clock")
@@ -118,7 +123,7 @@ def test_the_schedule_refreshes_what_is_stale(project):
 def test_the_real_daemon_runs_the_schedule(project):
     """Waits for the next full minute. The sensor's one tick asks for nothing."""
     project.configure(f'{BYTES}[refresh]\ncron = "* * * * *"\ntimezone = "Asia/Kathmandu"\ninterval_seconds = 3600\n')
-    project.write({"a.txt": "one", "b.txt": "two"}).build()
+    project.write({"a.txt": "one", "b.txt": "two"}).command("build")
     project.write({"b.txt": "three", "new.txt": "four"})
     daemon = [BIN / "dagster-daemon", "run", "-m", "tok_assets.definitions"]
     environment = os.environ | {"DAGSTER_HOME": str(project.out / "dagster")}
@@ -126,10 +131,10 @@ def test_the_real_daemon_runs_the_schedule(project):
         open_instance(project.open_run().settings) as instance,
         started(daemon, project.root / "daemon.log", cwd=project.root, env=environment) as process,
     ):
-        wait_for(lambda: sum(run.is_finished for run in instance.get_runs()) == 2, "two runs", pause=0.5)
+        wait_for(lambda: sum(run.is_finished for run in instance.get_runs()) == 3, "two runs", pause=0.5)
         runs = {
             (run.tags["dagster/schedule_name"], run.tags["dagster/partition"], run.is_success)
-            for run in instance.get_runs()
+            for run in instance.get_runs(limit=2)
         }
     assert runs == {("refresh_by_the_clock", name, True) for name in ("b", "new")}, process.said()
     assert project.documents("b") + project.documents("new") == ["three", "four"]

@@ -7,7 +7,8 @@ import dagster as dg
 from support import REPOSITORY, jsonl
 
 from tok_assets import dagster_definitions
-from tok_assets.orchestration.partitions import sync_partitions
+from tok_assets.defs.names import Names
+from tok_assets.defs.partitions import sync_partitions
 
 
 def test_a_downstream_asset_receives_a_reader(project):
@@ -40,7 +41,7 @@ def test_an_asset_over_all_partitions_receives_a_dict(project):
 
     definitions = dg.Definitions.merge(dagster_definitions(project.root / "tok-assets.toml"), dg.Definitions([sizes]))
     with dg.DagsterInstance.ephemeral() as instance:
-        sync_partitions(instance, ["only"])
+        sync_partitions(instance, Names(), ["only"])
         job = definitions.resolve_implicit_global_asset_job_def()
         result = job.execute_in_process(instance=instance, asset_selection=[sizes.key])
     assert result.output_for_node("sizes") == {"only": 5}

@@ -10,8 +10,8 @@ from support import BYTES, TRAINED, jsonl, prose
 
 from tok_assets import dagster_definitions
 from tok_assets.cli import run_command
-from tok_assets.orchestration.jobs import range_tags
-from tok_assets.orchestration.partitions import sync_partitions
+from tok_assets.defs.names import Names
+from tok_assets.defs.partitions import range_tags, sync_partitions
 
 
 @pytest.fixture
@@ -68,11 +68,11 @@ def test_a_failing_corpus_holds_back_no_other(project, cli):
     assert [project.documents(name)[-1] for name in "ad"] == ["more", "more"]
     assert all(project.outputs()[f"adaptive/{name}.h5"] == before[f"adaptive/{name}.h5"] for name in "bc")
     with instance_of(project) as instance:
-        runs = {run.tags["dagster/partition"]: run.status.value for run in instance.get_runs()}
+        failed = instance.event_log_storage.get_latest_asset_partition_materialization_attempts_without_materializations
+        assert [set(failed(dg.AssetKey(asset))) for asset in ("corpus", "adaptive")] == [{"b", "c"}] * 2
         for asset in ("tokens", "counts", "adaptive"):
             version = materialization(instance, asset, "d").tags["dagster/data_version"]
             assert version == project.read(f"{asset}/d.h5")["fingerprint"]
-    assert runs == {"a": "SUCCESS", "b": "FAILURE", "c": "FAILURE", "d": "SUCCESS"}
 
     (project.corpora / "b" / "2.jsonl").unlink()
     cli("build")
@@ -162,6 +162,7 @@ def test_a_refresh_of_a_range_goes_on_past_a_failure_and_reports_the_others(proj
     assert not result.success
     assert project.documents("b") == ["three"]
     reported = {(event.asset_key.path[0], event.partition) for event in result.get_asset_materialization_events()}
+    reported -= {("tokenizer", None)}  # This instance had not heard of it.
     assert reported == {(asset, "b") for asset in ("corpus", "tokens", "counts", "adaptive")}
 
 
@@ -169,6 +170,7 @@ def test_a_fit_for_one_partition_reports_the_others_once(project):
     project.configure(TRAINED).write({"a.jsonl": jsonl(*prose(30)), "b.txt": "two"})
     events = run_job(project, "build", "a").get_asset_materialization_events()
     assert sorted(event.asset_key.path[0] for event in events if event.partition == "b") == [
+        "adaptive",
         "corpus",
         "counts",
         "tokens",
@@ -189,5 +191,5 @@ def test_files_from_the_history_pin_the_earlier_ids(project):
 def run_job(project, job, *names):
     definition = dagster_definitions(project.root / "tok-assets.toml").resolve_job_def(job)
     with dg.DagsterInstance.ephemeral() as instance:
-        sync_partitions(instance, list(names))
+        sync_partitions(instance, Names(), list(names))
         return definition.execute_in_process(instance=instance, tags=range_tags(names), raise_on_error=False)

@@ -25,8 +25,8 @@ from processes import free_ports, is_listening, program, started, wait_for
 from support import BYTES, jsonl, prose
 
 from tok_assets import UserError
+from tok_assets.graph.status import status_of
 from tok_assets.sources import remote, tasks
-from tok_assets.status import status_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -26,7 +26,7 @@ def test_build_is_quiet_and_records_each_partition(project, tmp_path_factory):
     assert project.outputs() == clean_outputs(project, tmp_path_factory.mktemp("clean"))
     assert all(re.match(r"(Reading|Training|Encoding|Counting|Remapping): ", line) for line in done.stderr.splitlines())
     assert not re.search("DEBUG|dagster|[Ww]arning", done.said)
-    assert re.search(r"año nuevo +30 .*data/build/adaptive/año nuevo\.h5", done.stdout)
+    assert re.search(r"año nuevo +train +30 .*data/build/adaptive/año nuevo\.h5", done.stdout)
     with instance_of(project) as instance:
         assert not instance.telemetry_enabled
         assert [run.status.value for run in instance.get_runs()] == ["SUCCESS"]
@@ -46,7 +46,7 @@ def test_build_is_quiet_and_records_each_partition(project, tmp_path_factory):
 def test_partitions_one_at_a_time_equal_a_build(project, tmp_path_factory):
     expected = clean_outputs(fill(project), tmp_path_factory.mktemp("clean"))
     materialize(project, "--partition", "zoo")
-    assert project.outputs() == {name: file for name, file in expected.items() if name != "adaptive/año nuevo.h5"}
+    assert project.outputs() == expected  # The run includes the fits, so it is a build.
     materialize(project, "--partition", "año nuevo")
     assert project.outputs() == expected
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from tok_assets.arrays.output import Written, new_path
 from tok_assets.arrays.parts import Columns, StoredPart, parts_of, write_parts
-from tok_assets.arrays.plan import Plan
 from tok_assets.arrays.rank_map import meaning_of
 from tok_assets.errors import DamagedFile, UserError
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, write_file
@@ -79,12 +78,3 @@ def remap_task(rank_map: ArrayFile, output: ArrayFile, parts: list[StoredPart]) 
             yield columns
 
     return write_parts(output, parts, contents())
-
-
-def plan_adaptive(name: str, tokens: ArrayFile, rank_map: ArrayFile, pool: Pool, progress: Progress) -> Plan:
-    return Plan(
-        "adaptive",
-        name,
-        adaptive_fingerprint(tokens.fingerprint, rank_map),
-        lambda folder: write_adaptive(tokens, rank_map, folder, pool, progress),
-    )

@@ -12,7 +12,6 @@ import xxhash
 
 from tok_assets.arrays.output import Written, new_path
 from tok_assets.arrays.parts import StoredPart, parts_of
-from tok_assets.arrays.plan import Plan
 from tok_assets.hdf5.file import ArrayFile, write_file
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.runtime.fingerprints import fingerprint
@@ -65,12 +64,3 @@ def count_task(parts: list[StoredPart]) -> Int64s:
     for part in parts:
         add_counts(counts, part.read()["tokens"])
     return counts
-
-
-def plan_counts(name: str, tokens: ArrayFile, pool: Pool, progress: Progress) -> Plan:
-    return Plan(
-        "counts",
-        name,
-        counts_fingerprint(tokens.fingerprint),
-        lambda folder: write_counts(tokens, folder, pool, progress),
-    )

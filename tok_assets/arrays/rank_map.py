@@ -7,7 +7,6 @@ import numpy as np
 
 from tok_assets.arrays.cutoffs import best_cutoffs
 from tok_assets.arrays.output import Written, new_path
-from tok_assets.arrays.plan import Plan
 from tok_assets.arrays.settings import AdaptiveSettings
 from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile, write_file
@@ -108,13 +107,3 @@ def _write(
 
 def _checksum(counts: Int64s, cutoffs: Int64s) -> str:
     return fingerprint(counts.tobytes(), cutoffs.tobytes())
-
-
-def plan_rank_map(counts: Sequence[ArrayFile], facts: Facts, settings: AdaptiveSettings) -> Plan:
-    version = rank_fingerprint((file.fingerprint for file in counts), facts, settings)
-    return Plan("rank_map", None, version, lambda folder: write_rank_map(counts, facts, settings, folder))
-
-
-def plan_pinned_rank_map(pinned: ArrayFile, facts: Facts, settings: AdaptiveSettings) -> Plan:
-    version = pinned_fingerprint(pinned, facts, settings)
-    return Plan("rank_map", None, version, lambda folder: write_pinned_rank_map(pinned, facts, settings, folder))

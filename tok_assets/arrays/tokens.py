@@ -27,7 +27,6 @@ from tok_assets.arrays.options import (
 )
 from tok_assets.arrays.output import Written, new_path
 from tok_assets.arrays.parts import ROW, Columns, StoredPart, list_parts, measure, parts_of, write_parts
-from tok_assets.arrays.plan import Plan
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.segments import WRITE_BEHIND_BYTES
 from tok_assets.errors import DamagedFile, UserError
@@ -262,18 +261,3 @@ def _lay_out(path: Path, json: bytes, attributes: dict[str, Any], n_parts: int, 
 
 def _spelled(corpus: Corpus, json: bytes, facts: Facts) -> str:
     return mostly_spelled(corpus, special_spellings(json, facts.separator))
-
-
-def plan_tokens(
-    corpus: Corpus,
-    tokenizer: Tokenizer,
-    earlier: ArrayFile | None,
-    pool: Pool,
-    progress: Progress,
-    options: TokensOptions,
-) -> Plan:
-    version = tokens_fingerprint(corpus, tokenizer, options)
-    if earlier and earlier.fingerprint == version:
-        require_accepted(earlier, corpus, tokenizer, options)
-    write = functools.partial(write_tokens, corpus, tokenizer, options, earlier, pool=pool, progress=progress)
-    return Plan("tokens", corpus.name, version, write, is_resumable(corpus, pool))

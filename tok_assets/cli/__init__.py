@@ -1,4 +1,4 @@
-"""The `tok-assets` command: its arguments and its errors. Each command is a module in `commands/`."""
+"""The `tok-assets` command: its arguments and its errors. Each command is a module beside this one."""
 
 import argparse
 import atexit
@@ -11,6 +11,7 @@ import typing
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tok_assets import __version__
 from tok_assets.errors import UserError
 from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.settings import ExportOptions
@@ -22,6 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--config", metavar="FILE", help="the settings (default: $TOK_ASSETS_CONFIG or ./tok-assets.toml)"
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, takes_source: bool = True) -> argparse.ArgumentParser:
@@ -30,7 +32,10 @@ def make_parser() -> argparse.ArgumentParser:
         sub.set_defaults(source=[])
         if takes_source:
             sub.add_argument(
-                "--source", metavar="PATH", action="append", help="one more corpus: a folder, file, glob or URL"
+                "--source",
+                metavar="PATH",
+                action="append",
+                help="one more corpus, remembered once it is built: a folder, file, glob or URL",
             )
         return sub
 
@@ -63,7 +68,9 @@ def make_parser() -> argparse.ArgumentParser:
             export.add_argument(
                 flag, type=option.metadata.get("parse", type(option.default)), choices=choices, help=text
             )
-    command("clean", "delete the outputs of removed corpora, and unfinished work")
+    command("clean", "delete the outputs of removed corpora, and unfinished work").add_argument(
+        "corpora", metavar="CORPUS", nargs="*", help="delete these, also if their source may only be out of reach"
+    )
     command("init", "write commented settings and a workspace.yaml here", takes_source=False)
     ui = command("ui", "start the Dagster UI and its daemon, on loopback", takes_source=False)
     ui.add_argument("--port", type=int, default=3000, help="default: 3000")

@@ -1,44 +1,47 @@
 """`tok-assets build`"""
 
-import re
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
-from tok_assets import pipeline
 from tok_assets.cli.common import chosen_corpora, open_run
 from tok_assets.cli.summary import summarize
 from tok_assets.cli.terminal import warn
 from tok_assets.errors import Damaged, UserError
+from tok_assets.graph.run import Run
 
-REPAIRS = 3  # Of one file or corpus, which can be damaged in several places.
-_VARYING = re.compile(r"\b[0-9a-f]{16}\.| \(Unable")  # A work file's name, or HDF5's words, which can hold the time.
+REPAIRS = 3  # For one file or corpus, which can be damaged in several places.
 
 
 def run(arguments: Namespace) -> None:
-    found: Counter[str] = Counter()
+    build(arguments.config, arguments.source, forks=True)
+
+
+def build(config: str | Path | None, sources: Sequence[str] = (), *, forks: bool = False) -> None:
+    """Damage is marked where it is found, so each further attempt makes that output anew."""
+    found: Counter[Path] = Counter()
     while True:
         try:
-            return _build(arguments, is_repair=bool(found))
+            with open_run(config, sources, forks=forks) as run:
+                _build(run)
+            return summarize(run, list(run.sources))
         except Damaged as error:
-            found[place := _VARYING.split(str(error))[0]] += 1
+            is_draft = error.place.parent.suffix == ".unfinished"  # A draft has a new name each time.
+            found[place := error.place.parent if is_draft else error.place] += 1
             if found[place] > REPAIRS:
                 raise
-            warn(f"{str(error).partition('. ')[0]}. Making it anew.")
+            warn(f"{error.place} is damaged. Making it anew.")
 
 
-def _build(arguments: Namespace, *, is_repair: bool) -> None:
-    with open_run(arguments, needs_workers=True) as run:
-        names = chosen_corpora(run, [])
-        if error := next((source.error for source in run.sources.values() if source.error), None):
-            raise UserError(error)
-        run.hold()
-        # Dagster takes two seconds to start and to record a run. The workers begin now, and each
-        # asset then finds its work done or under way.
-        ahead = run.in_background(lambda: pipeline.build(run))
-        if is_repair:  # Each further find ends this attempt, and should not cost a Dagster run.
-            ahead.result()
-        from tok_assets.orchestration.launch import Launcher
+def _build(run: Run) -> None:
+    run.hold()
+    names = chosen_corpora(run, [])
+    if error := next((source.error for source in run.sources.values() if source.error), None):
+        raise UserError(error)
+    run.select(list(run.stages), names)
+    run.work_ahead()  # Dagster takes a second to start. Each asset then finds its drafts made or under way.
+    from tok_assets.defs.launcher import launch
 
-        with Launcher(run) as launcher:
-            launcher.execute("build", names)
-    summarize(run, names)
+    for failure in launch(run, "build", names).values():
+        raise failure

@@ -3,13 +3,12 @@
 from argparse import Namespace
 from collections import Counter
 
-from tok_assets import fits
 from tok_assets.cli.common import chosen_corpora, named_source, open_run
 from tok_assets.cli.summary import by_reason, report_passed_over
 from tok_assets.cli.terminal import counted, say, short
 from tok_assets.errors import listing
+from tok_assets.graph.run import Run
 from tok_assets.hdf5.layout import id_dtype
-from tok_assets.run import Run
 from tok_assets.runtime.progress import human_bytes
 from tok_assets.sources import names
 from tok_assets.sources.discovery import Source, list_corpus
@@ -23,7 +22,7 @@ BYTES_PER_DOCUMENT = {"corpus": 31, "arrays": 16}
 
 
 def run(arguments: Namespace) -> int:
-    with open_run(arguments) as run:
+    with open_run(arguments.config, arguments.source) as run:
         if arguments.path and (arguments.path not in run.sources):
             sources = list_corpus(*named_source(arguments.path), run.settings.sources)
         else:
@@ -37,14 +36,13 @@ def run(arguments: Namespace) -> int:
 
 def _tokenizer(run: Run) -> Tokenizer | None:
     """None if it has yet to be trained."""
-    fit, settings = run.store.fit(), run.settings.tokenizer
-    if fits.tokenizer_fault(run.settings, fit) and settings.train:
+    fit, settings = run.stored("tokenizer"), run.settings.tokenizer
+    is_kept = not run.stages["tokenizer"].why_not_kept(run, fit)
+    if settings.train and not is_kept:
         separator = settings.separator or settings.train.eos_token
         say(f"Tokenizer: a BPE of {settings.train.vocab_size:,} ids, to be trained. Separator: {separator}.")
         return None
-    tokenizer = (
-        fit.tokenizer if fit and not fits.tokenizer_fault(run.settings, fit) else load(settings, run.settings.root)
-    )
+    tokenizer = fit.tokenizer if is_kept else load(settings, run.settings.root)
     say(tokenizer.facts.describe())
     return tokenizer
 

@@ -7,10 +7,9 @@ from argparse import Namespace
 
 from tok_assets.arrays.options import TokensOptions
 from tok_assets.arrays.tokens import tokens_fingerprint
-from tok_assets.cli.common import settings_of
+from tok_assets.cli.common import open_run
 from tok_assets.cli.terminal import counted, say
 from tok_assets.errors import UserError, printable, suggestion
-from tok_assets.store import Store
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.training.reader import TokenFile
 
@@ -20,10 +19,11 @@ _COLOURS = (153, 222, 157, 218, 189)  # Pale backgrounds from the 256-colour pal
 
 
 def run(arguments: Namespace) -> None:
-    store, name, number = Store(settings_of(arguments).build_folder), arguments.corpus, arguments.number
-    if name not in store.names():
-        raise UserError(f"No corpus `{name}` is built. {suggestion(name, store.names())}")
-    corpus, fit, stored = store.corpus(name), store.fit(), store.arrays("tokens", name)
+    name, number = arguments.corpus, arguments.number
+    with open_run(arguments.config, arguments.source) as run:
+        if name not in run.store.names():
+            raise UserError(f"No corpus `{name}` is built. {suggestion(name, run.store.names())}")
+        corpus, fit, stored = run.stored("corpus", name), run.stored("tokenizer"), run.stored("tokens", name)
     either = TokensOptions("text"), TokensOptions("parse")
     versions = [tokens_fingerprint(corpus, fit.tokenizer, options) for options in either] if corpus and fit else []
     if not (corpus and fit and stored and stored.fingerprint in versions):

@@ -6,12 +6,12 @@ from argparse import Namespace
 from tok_assets.cli.common import open_run
 from tok_assets.cli.summary import report_left_out
 from tok_assets.cli.terminal import table
+from tok_assets.graph.status import Reasons, removed_corpora, status_of
 from tok_assets.sources.discovery import corpora_folder_entries
-from tok_assets.status import Reasons, status_of
 
 
 def run(arguments: Namespace) -> None:
-    with open_run(arguments) as run:
+    with open_run(arguments.config, arguments.source) as run:
         status = status_of(run)
     if arguments.json:
         corpora = {
@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> None:
             for name, reasons in status.corpora.items()
         }
         passed_over = {problem.file: problem.cause for problem in corpora_folder_entries(run.settings.sources)[1]}
-        rest = {"shared": _as_json(status.shared), "removed": status.removed, "passed_over": passed_over}
+        rest = {"shared": _as_json(status.shared), "removed": removed_corpora(run), "passed_over": passed_over}
         print(json.dumps({"corpora": corpora, **rest}, indent=2))
         return
     rows = [[asset, "stale" if reason else "current", reason or ""] for asset, reason in status.shared.items()]

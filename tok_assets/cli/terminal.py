@@ -1,6 +1,7 @@
 """Output for people: progress, tables and messages. Text from a corpus never acts as markup or a control code."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,8 +20,8 @@ def warn(message: str) -> None:
 
 
 def short(path: str | Path) -> str:
-    """A path from the current folder, if it lies inside."""
-    return str(path).removeprefix(os.getcwd() + os.sep)
+    """A path, or a line with paths, with those inside the current folder made relative."""
+    return re.sub(rf"(?<!\S){re.escape(os.getcwd() + os.sep)}", "", str(path))
 
 
 def counted(number: int, noun: str) -> str:

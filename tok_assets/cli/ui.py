@@ -7,12 +7,10 @@ import sys
 from argparse import Namespace
 
 from tok_assets.cli.terminal import say
+from tok_assets.defs.home import dagster_home
+from tok_assets.defs.wiring import dagster_definitions
 from tok_assets.errors import UserError
-from tok_assets.orchestration.home import dagster_home, open_instance
-from tok_assets.orchestration.partitions import sync_partitions
-from tok_assets.orchestration.wiring import dagster_definitions
 from tok_assets.settings import CONFIG_VARIABLE, find_settings_file, load_settings
-from tok_assets.sources.discovery import discover
 
 HOST = "127.0.0.1"
 
@@ -24,8 +22,6 @@ def run(arguments: Namespace) -> None:
     except (OSError, OverflowError) as error:
         raise UserError(f"Port {arguments.port} cannot be used ({error}). Pass another with --port.") from None
     dagster_definitions(arguments.config)  # A bad schedule is a message here, and a traceback in the server.
-    with open_instance(settings) as instance:
-        sync_partitions(instance, list(discover(settings.sources)))
     os.environ["DAGSTER_HOME"] = str(dagster_home(settings))
     if file := find_settings_file(arguments.config):
         os.environ[CONFIG_VARIABLE] = str(file)
@@ -34,5 +30,5 @@ def run(arguments: Namespace) -> None:
     say(f"The UI will be at http://{HOST}:{arguments.port}. Ctrl-C stops it.")
     # A background job inherits "ignore", and Dagster treats SIGTERM as it finds SIGINT: nothing would stop it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    python = [sys.executable, "-W", "ignore:Function `dev_command` is superseded"]  # By a package that is not needed.
-    os.execv(sys.executable, [*python, "-m", "dagster", "dev", *code, "-h", HOST, "-p", str(arguments.port)])
+    server = [sys.executable, "-m", "tok_assets.defs.server", *code, "-h", HOST, "-p", str(arguments.port)]
+    os.execv(sys.executable, server)

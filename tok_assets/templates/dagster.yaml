@@ -8,5 +8,9 @@ concurrency:
     tag_concurrency_limits:
       - key: tok-assets/writes
         limit: 1
+python_logs:
+  python_log_level: INFO  # Keeps each event off the terminal. The run's page has them all.
+run_queue:
+  dequeue_interval_seconds: 1
 run_monitoring:
   enabled: true

@@ -1,12 +1,14 @@
 """The Dagster home that the command and the UI share."""
 
 import os
+import re
 from importlib import resources
 from pathlib import Path
 
 import dagster as dg
+import yaml
 
-from tok_assets.runtime.files import atomic
+from tok_assets.graph.store import write_bytes
 from tok_assets.settings import Settings
 
 # Capturing a step's output would take the terminal away from the progress bar.
@@ -18,10 +20,20 @@ def dagster_home(settings: Settings) -> Path:
     named = os.environ.get("DAGSTER_HOME")
     home = Path(named).expanduser().absolute() if named else settings.build_folder / "dagster"
     home.mkdir(parents=True, exist_ok=True)
-    if not named and not (home / "dagster.yaml").exists():
-        with atomic(home / "dagster.yaml") as temporary:
-            temporary.write_bytes((resources.files("tok_assets") / "templates" / "dagster.yaml").read_bytes())
+    if not named:
+        _add_missing_keys(home / "dagster.yaml")
     return home
+
+
+def _add_missing_keys(path: Path) -> None:
+    """Keys that the file has stay as they are, so that its owner can change them."""
+    template = (resources.files("tok_assets") / "templates" / "dagster.yaml").read_text()
+    written = path.read_text() if path.exists() else ""
+    known = yaml.safe_load(written) or {}
+    if missing := [
+        block for block in re.split(r"(?m)^(?=\w)", template) if block and block.partition(":")[0] not in known
+    ]:
+        write_bytes(path, "\n".join([*written.splitlines(), "".join(missing)]).encode())
 
 
 def open_instance(settings: Settings) -> dg.DagsterInstance:

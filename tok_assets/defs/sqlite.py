@@ -50,6 +50,7 @@ def kept_connections() -> Iterator[None]:
             (sqlite_run_storage, "create_engine", engine_for),
             (ScriptDirectory, "from_config", scripts_for),
         ):
-            stack.callback(setattr, owner, name, vars(owner)[name])
-            setattr(owner, name, stand_in)
+            if name in vars(owner):  # Without it, Dagster works as it is shipped.
+                stack.callback(setattr, owner, name, vars(owner)[name])
+                setattr(owner, name, stand_in)
         yield

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tok_assets.corpus.segments import Segment
+from tok_assets.graph.stage import Markdown
 from tok_assets.hdf5.layout import Int64s
 from tok_assets.runtime.progress import human_bytes
 
@@ -16,7 +17,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 500, 36, 200
 _INK, _ACCENT = "#4f43dd", "#d9480f"
 
 
-def document_lengths(segments: Iterable[Segment]) -> str:
+def document_lengths(segments: Iterable[Segment]) -> Markdown:
     classes: Counter[int] = Counter()
     for segment in segments:
         classes.update(segment.size_classes)
@@ -32,7 +33,7 @@ def document_lengths(segments: Iterable[Segment]) -> str:
     return _image("Documents by length", shapes)
 
 
-def rank_frequency(falling_counts: Int64s, cutoffs: list[int]) -> str:
+def rank_frequency(falling_counts: Int64s, cutoffs: list[int]) -> Markdown:
     n_ids, most = max(len(falling_counts), 2), max(int(falling_counts[0]), 2)
 
     def x_of(rank: float) -> float:
@@ -56,10 +57,10 @@ def _text(x: float, y: float, text: str, anchor: str = "middle", colour: str = "
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" fill="{colour}">{text}</text>'
 
 
-def _image(title: str, shapes: list[str]) -> str:
+def _image(title: str, shapes: list[str]) -> Markdown:
     svg = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" font-family="sans-serif" '
         f'font-size="11"><rect width="100%" height="100%" fill="white"/>{_text(_WIDTH / 2, 20, title)}'
         f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="#999"/>{"".join(shapes)}</svg>'
     )
-    return f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})"
+    return Markdown(f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})")

@@ -1,0 +1,87 @@
+"""Keeps data that was held out from becoming training data unnoticed. It goes by content, not by file names."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+import numpy.typing as npt
+
+from tok_assets.corpus.model import Corpus
+from tok_assets.errors import UserError
+from tok_assets.graph.run import Run
+from tok_assets.hdf5.file import ArrayFile
+
+Hashes = npt.NDArray[np.uint64]
+Read = Callable[[str], Corpus]  # Gives a corpus as its source stands today.
+
+SCAN_DOCS = 1 << 20
+
+
+def guard(run: Run, name: str, read: Read) -> None:
+    """Stop a refresh of a corpus that gives up held-out documents to training, or takes them. A build says so."""
+    for held_out, training, n_docs in run.once("held-out moves", lambda: list(_moves(run, read))):
+        move = f"{n_docs:,} documents that `{held_out}` held out are now training data in `{training}`"
+        if run.is_build and name == training:
+            run.progress.notice(f"{move}.")
+        elif not run.is_build and name in (held_out, training):
+            raise UserError(
+                f"The corpus `{name}` is kept as it was: {move}. Undo the change, set `role`, or if it is meant, "
+                "run `tok-assets build`."
+            )
+
+
+def _moves(run: Run, read: Read) -> Iterator[tuple[str, str, int]]:
+    """Each held-out corpus that has lost documents, the training corpus that gained them, and their number."""
+
+    def has_changed(name: str) -> bool:
+        stored = run.stored("corpus", name)
+        return name not in run.sources or not stored or not run.stages["corpus"].is_current(run, name, stored)
+
+    earlier = {name: file for name in run.store.names() if (file := run.stored("tokens", name))}
+    was_trained_on = {name: file for name, file in earlier.items() if file.attributes["split"] == "train"}
+    for held_out in filter(has_changed, sorted(earlier.keys() - was_trained_on.keys())):
+        lost = np.unique(earlier[held_out]["hashes"])
+        if held_out in run.sources and held_out not in run.training_corpora:
+            with suppress(UserError):  # If it cannot be read, any of its documents may have moved.
+                lost = lost[~_found(lost, _hashes_of_corpus(read(held_out)))]
+        for training in filter(has_changed, run.training_corpora if len(lost) else ()):
+            with suppress(UserError):  # That error is the corpus's own, and stops it anyway.
+                gained = _found(lost, _hashes_of_corpus(read(training)))
+                if training in was_trained_on:
+                    gained &= ~_found(lost, _hashes_of_file(was_trained_on[training]))
+                if gained.any():
+                    yield held_out, training, int(gained.sum())
+
+
+def _found(wanted: Hashes, batches: Iterator[Hashes]) -> npt.NDArray[np.bool_]:
+    """For each of the sorted hashes `wanted`, whether a batch has it."""
+    found = np.zeros(len(wanted), np.bool_)
+    for hashes in batches if len(wanted) else ():
+        places = wanted.searchsorted(hashes).clip(max=len(wanted) - 1)
+        found[places[wanted[places] == hashes]] = True
+    return found
+
+
+def _hashes_of_corpus(corpus: Corpus) -> Iterator[Hashes]:
+    return (part.index(corpus.folder)["hash"] for part in corpus.manifest.parts)
+
+
+def _hashes_of_file(file: ArrayFile) -> Iterator[Hashes]:
+    n_docs = file.places["hashes"].length
+    return (file.read("hashes", start, min(start + SCAN_DOCS, n_docs)) for start in range(0, n_docs, SCAN_DOCS))
+
+
+def retire_lost_parts(run: Run) -> None:
+    """Take a held-out corpus out of use if its source is gone while its family is still there.
+
+    `hold_out` and the exports find validation data beside the training file, and this data may now be inside it.
+    """
+    families = {source.family for source in run.sources.values() if not source.error}
+    for name in sorted(set(run.store.names()) - run.sources.keys()):
+        file = run.stored("tokens", name)
+        if file and file.attributes["split"] != "train" and file.attributes["family"] in families:
+            kept = run.store.keep_in_history(file.path, file.fingerprint)
+            run.remove(name)
+            run.progress.notice(
+                f"`{name}` has no source any more, and is no longer held-out data. Its tokens are in {kept}."
+            )

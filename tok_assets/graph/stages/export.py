@@ -1,0 +1,104 @@
+"""The `export_<format>` stages."""
+
+import dataclasses
+import textwrap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tok_assets.exports.manifest import read_manifest, stored_export
+from tok_assets.exports.report import Report
+from tok_assets.exports.settings import EXPORT_VERSION
+from tok_assets.graph.run import Run
+from tok_assets.graph.stage import SHARED, Markdown, Stage
+from tok_assets.graph.store import Store
+from tok_assets.hdf5.file import ArrayFile
+from tok_assets.runtime.fingerprints import fingerprint, non_default
+from tok_assets.settings import Settings
+from tok_assets.tokenizer.settings import DEFAULT_TOKENIZER
+
+
+class Export(NamedTuple):
+    folder: Path
+    fingerprint: str
+    report: Report
+
+
+class ExportStage(Stage[Export]):
+    """All corpora in a trainer's format. A refresh takes each as it stands, since one may have failed."""
+
+    kinds = ("numpy",)
+    is_partitioned = False
+    works_ahead = False
+
+    def __init__(self, settings: Settings, format: str) -> None:
+        super().__init__(settings)
+        self.format, self.name = format, f"export_{format}"
+        self.exported = "adaptive" if settings.export.ids == "adaptive" else "tokens"
+        self.inputs = (self.exported,)
+
+    def settings_version(self) -> str:
+        options, mix = non_default(self.settings.export, but=("formats",)), non_default(self.settings.mix)
+        return fingerprint(EXPORT_VERSION, self.format, options, mix)
+
+    def fingerprint(self, run: Run, name: str) -> str:
+        return fingerprint(self.settings_version(), [(file.path.name, file.fingerprint) for file in self._files(run)])
+
+    def why_stale(self, run: Run, name: str, stored: Export) -> str:
+        return "not made from the arrays and options as they are now"
+
+    def work(self, run: Run, name: str) -> tuple[Export, float]:
+        """An export is written as it is published, because it is staged inside its own folder."""
+        return Export(self.path(run.store, name), self.fingerprint(run, name), Report()), 0.0
+
+    def publish(self, run: Run, name: str, draft: Export) -> Export:
+        from tok_assets.exports.run import export
+
+        paths = [file.path for file in self._files(run)]
+        report = export(self.format, paths, draft.folder, fingerprint=draft.fingerprint, **self.arguments(run))
+        return draft._replace(report=report)
+
+    def verify(self, run: Run, name: str) -> None:
+        from tok_assets.exports.run import verify_export
+
+        paths = [file.path for file in self._files(run)]
+        verify_export(self.format, paths, self.path(run.store, name), **self.arguments(run))
+
+    def arguments(self, run: Run) -> dict[str, Any]:
+        """What an export takes from the project. The hub's name goes along where it gives a trainer these very ids."""
+        options, table, fit = self.settings.export, self.settings.tokenizer, run.stored("tokenizer")
+        hub_name = table.load or DEFAULT_TOKENIZER
+        is_from_hub = not (
+            table.train or self.settings.resolve(hub_name).exists() or run.stages["tokenizer"].why_not_kept(run, fit)
+        )
+        if is_from_hub and options.ids == "plain" and not options.tokenizer_name:
+            options = dataclasses.replace(options, tokenizer_name=hub_name)
+        return {
+            "options": options,
+            "add_held_out": False,
+            "workers": self.settings.compute.workers,
+            "tokenizer": fit and fit.tokenizer,
+            "mix": self.settings.mix if self.settings.mix.enabled else None,
+        }
+
+    def _files(self, run: Run) -> list[ArrayFile]:
+        """A corpus whose source is gone stays in the exports, as its arrays stay, until a build or `clean`."""
+        stages = (stage for stage in run.stages.values() if isinstance(stage, ExportStage) and not run.is_build)
+        kept = (name for stage in stages for name in read_manifest(stage.path(run.store, SHARED)).corpora)
+        return [file for name in sorted({*run.sources, *kept}) if (file := run.stored(self.exported, name))]
+
+    def load(self, store: Store, name: str) -> Export | None:
+        manifest = stored_export(folder := self.path(store, name))
+        return Export(folder, manifest.fingerprint, manifest.report) if manifest else None
+
+    def path(self, store: Store, name: str) -> Path:
+        return store.root / "exports" / self.format
+
+    def facts(self, run: Run, name: str, value: Export) -> dict[str, object]:
+        as_code = textwrap.indent("\n".join(value.report.lines()), "    ")  # So that no name in it acts as markup.
+        return {"tokens": value.report.n_tokens, "contents": Markdown(as_code)}
+
+    def summary(self, run: Run, name: str, value: Export) -> list[str]:
+        return ["", f"Exported as {self.format}: {value.folder}", *value.report.lines()]
+
+    def for_users(self, value: Export) -> Path:
+        return value.folder

@@ -1,0 +1,135 @@
+"""The `tokens` stage.
+
+Its checks take no pass over the arrays. The writer has checked every separator and id on its way in, and each later
+stage checks the checksums of what it reads, so here a sample is read back from the disk.
+"""
+
+import numpy as np
+
+from tok_assets.arrays.options import TokensOptions, lost_bytes
+from tok_assets.arrays.tokens import is_resumable, reference_for, require_accepted, tokens_fingerprint, write_tokens
+from tok_assets.arrays.verify import compare_arrays, reference_ids
+from tok_assets.corpus.model import Corpus
+from tok_assets.graph.run import Run
+from tok_assets.graph.stage import Check
+from tok_assets.graph.stages.array_stage import ArrayStage
+from tok_assets.hdf5.file import ArrayFile
+from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.runtime.files import make_folder
+from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Tokenizer
+from tok_assets.tokenizer.reference import Reference
+from tok_assets.training.reader import TokenFile
+
+SAMPLE_DOCS = 8
+SAMPLE_SPACING = 1 << 20  # Beyond two, the sample has a document for each so many tokens.
+SAMPLE_TOKENS = 1 << 16  # So many are read from each sampled document on, and no longer text is encoded again.
+PREVIEW_TOKENS = 24
+
+
+def separators_in_place(run: Run, name: str, file: ArrayFile) -> str | None:
+    """A separator stands at each of `docs`, in a sample. `tok-assets verify` reads all."""
+    for number, (ids, starts) in _sample(file).items():
+        inside = starts[:-1][starts[:-1] < len(ids)]
+        if (np.diff(starts) <= 0).any() or starts[0] or (ids[inside] != file.attributes["separator"]).any():
+            return f"a separator is out of place at or after document {number}"
+    return None
+
+
+def ids_in_range(run: Run, name: str, file: ArrayFile) -> str | None:
+    """Every id in a sample is below `vocab_size`. `tok-assets verify` reads all."""
+    highest = max((int(ids.max()) for ids, _ in _sample(file).values()), default=0)
+    return f"the id {highest} is not in the vocabulary" if highest >= file.attributes["vocab_size"] else None
+
+
+def sample_matches_reference(run: Run, name: str, file: ArrayFile) -> str | None:
+    """A sample of up to eight documents has the ids that `tokenizers` gives. `tok-assets verify` compares all."""
+    (corpus, tokenizer, options), sample = _inputs(run, name), _sample(file)
+    texts = {number: corpus.document(number, SAMPLE_TOKENS).text for number in sample}
+    texts = {number: text for number, text in texts.items() if len(text.encode()) < SAMPLE_TOKENS - 4}
+    if not texts:
+        return None
+    if reference := _local_reference(run, options):
+        encoded = reference.encode([*texts.values()])
+    else:
+        encoded = reference_ids(file, tokenizer, options, [*texts.values()], run.pool)
+    for number, own_ids in zip(texts, encoded, strict=True):
+        (ids, starts), expected = sample[number], np.append(tokenizer.facts.opening, own_ids)
+        if len(expected) != starts[1] or not np.array_equal(ids[: len(expected)], expected[: len(ids)]):
+            return f"document {number} does not have the reference's ids"
+    return None
+
+
+class TokenFileStage(ArrayStage):
+    """What `tokens` and `adaptive` share, since their files read alike."""
+
+    def facts(self, run: Run, name: str, value: ArrayFile) -> dict[str, object]:
+        n_tokens, corpus = value.places["tokens"].length, run.stored("corpus", name)
+        preview = " ".join(map(str, value.read("tokens", 0, min(n_tokens, PREVIEW_TOKENS))))
+        facts = {"documents": value.places["docs"].length, "tokens": n_tokens, "preview": preview}
+        facts["bytes dropped"] = lost_bytes(value)
+        return facts | ({"bytes per token": round(corpus.n_bytes / n_tokens, 3)} if corpus and n_tokens else {})
+
+    def for_users(self, value: ArrayFile) -> TokenFile:
+        return TokenFile(value.path)
+
+
+class TokensStage(TokenFileStage):
+    """The packed ids, with a separator before each document, and the position of each."""
+
+    name = "tokens"
+    inputs = ("corpus", "tokenizer")
+    checks = tuple(
+        Check(each, is_blocking=True) for each in (separators_in_place, ids_in_range, sample_matches_reference)
+    )
+
+    def prepare(self, run: Run) -> None:
+        """A core may be idle while the corpora are read, and afterwards every check would wait for this."""
+        _local_reference(run, TokensOptions())
+
+    def is_current(self, run: Run, name: str, stored: ArrayFile) -> bool:
+        if is_current := super().is_current(run, name, stored):
+            require_accepted(stored, *_inputs(run, name))
+        return is_current
+
+    def fingerprint(self, run: Run, name: str) -> str:
+        return tokens_fingerprint(*_inputs(run, name))
+
+    def work(self, run: Run, name: str) -> tuple[ArrayFile, float]:
+        can_resume = is_resumable(run.input("corpus", name), run.pool)
+        make_folder(folder := run.store.work_folder(self.name, name) if can_resume else run.store.scratch)
+        return write_tokens(*_inputs(run, name), run.stored(self.name, name), folder, run.pool, run.progress)
+
+    def verify(self, run: Run, name: str) -> None:
+        """The same pass checks the counts and the adaptive file, since it has the reference's ids at hand."""
+        files: dict[str, ArrayFile] = {
+            stage: run.input(stage, name) for stage in ("tokens", "counts", "adaptive") if stage in run.stages
+        }
+        files |= {"rank_map": run.input("rank_map")} if "adaptive" in files else {}
+        compare_arrays(*_inputs(run, name), files, run.pool, run.progress)
+
+    def summary(self, run: Run, name: str, value: ArrayFile) -> list[str]:
+        return [f"{name}: {lost_bytes(value):,} bytes of text dropped by the tokenizer"] * bool(lost_bytes(value))
+
+
+def _inputs(run: Run, name: str) -> tuple[Corpus, Tokenizer, TokensOptions]:
+    options = TokensOptions(run.source(name).settings.special_tokens, run.settings.tokenizer.lossy)
+    return run.input("corpus", name), run.input("tokenizer").tokenizer, options
+
+
+def _sample(file: ArrayFile) -> dict[int, tuple[Ids, Int64s]]:
+    """For evenly spread documents, by number: the ids from there on, and where documents start among them."""
+    n_docs, n_tokens = file.places["docs"].length, file.places["tokens"].length
+    n_sampled, sample = min(SAMPLE_DOCS, 2 + n_tokens // SAMPLE_SPACING), {}
+    for number in sorted({at * n_docs // n_sampled for at in range(n_sampled)} if n_docs else ()):
+        docs = np.append(file.read("docs", number, min(number + SAMPLE_TOKENS // 16, n_docs)), n_tokens)
+        start = int(np.clip(docs[0], 0, n_tokens - 1))
+        sample[number] = file.read("tokens", start, min(start + SAMPLE_TOKENS, n_tokens)), docs - start
+    return sample
+
+
+def _local_reference(run: Run, options: TokensOptions) -> Reference | None:
+    """None for a large tokenizer, which a worker has in memory already. With Dask, text stays off the network."""
+    tokenizer = run.input("tokenizer").tokenizer
+    if len(tokenizer.json) > LARGE_JSON_BYTES and not run.settings.compute.scheduler:
+        return None
+    return run.once(("reference", options.parses_special), lambda: reference_for(tokenizer, options))
