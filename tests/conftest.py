@@ -7,7 +7,7 @@ from support import REPOSITORY, Project
 from tok_assets.corpus import segments
 from tok_assets.runtime import pool
 from tok_assets.runtime.tokenizers_library import IS_1X
-from tok_assets.sources import streams, tasks
+from tok_assets.sources import division, streams
 from tok_assets.tokenizer import encoder
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
@@ -34,9 +34,9 @@ def shrink(monkeypatch):
     def apply(part_bytes=256):
         monkeypatch.setattr(segments, "PART_BYTES", part_bytes)
         monkeypatch.setattr(streams, "BLOCK_BYTES", max(part_bytes // 2, 64))
-        monkeypatch.setattr(tasks, "GROUP_BYTES", 4 * part_bytes)
-        monkeypatch.setattr(tasks, "SLICE_BYTES", 4 * part_bytes)
-        monkeypatch.setattr(tasks, "FILE_COST_BYTES", 16)
+        monkeypatch.setattr(division, "GROUP_BYTES", 4 * part_bytes)
+        monkeypatch.setattr(division, "SLICE_BYTES", 4 * part_bytes)
+        monkeypatch.setattr(division, "FILE_COST_BYTES", 16)
         monkeypatch.setattr(pool, "TASK_BYTES", 3 * part_bytes)
         monkeypatch.setattr(encoder, "PIECE_BYTES", part_bytes)
 

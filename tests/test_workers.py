@@ -14,7 +14,6 @@ from support import BYTES, MARK, jsonl, prose
 from tok_assets.runtime import pool
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.settings import ComputeSettings
-from tok_assets.sources.listing import STAT_BATCH
 from tok_assets.tokenizer import describe, reference
 from tok_assets.tokenizer.spec import new_spec, special_token
 
@@ -80,8 +79,8 @@ def test_a_corpus_that_cannot_be_saved_holds_back_no_other(project):
 TWO_WORKERS = "[compute]\nworkers = 2\n"
 
 
-def test_workers_list_a_large_folder_and_name_what_they_leave_out(project):
-    texts = {f"a/{number % 3}/{number}.txt": f"text {number}" for number in range(3 * STAT_BATCH)}
+def test_a_listing_names_what_it_leaves_out_and_what_changed(project):
+    texts = {f"a/{number % 3}/{number}.txt": f"text {number}" for number in range(12)}
     project.configure(BYTES + TWO_WORKERS, on_error="skip").write(texts)
     for folder in "012":
         project.write({f"a/{folder}/.hidden": "no", f"a/{folder}/.git/x.txt": "no", f"a/{folder}/1.txt~": "no"})
@@ -91,9 +90,9 @@ def test_workers_list_a_large_folder_and_name_what_they_leave_out(project):
     assert project.documents("a") == [text for _, text in sorted(texts.items())]
     causes = ["hidden", "hidden", "editor backup", "a link to nothing", "not a regular file"]
     assert [problem["cause"] for problem in project.report("a")] == causes * 3
-    assert project.command("status").said.split()[-2:] == ["a", "current"]  # It lists without workers.
-    project.write({"a/1/4000.txt": "edited"})
-    assert "changed: 1/4000.txt" in project.command("status").said
+    assert project.command("status").said.split()[-2:] == ["a", "current"]
+    project.write({"a/1/4.txt": "edited"})
+    assert "changed: 1/4.txt" in project.command("status").said
     os.truncate(next(project.out.glob("corpus/a/*.segment")), 5)
     assert "its files changed" in project.command("status").said
 

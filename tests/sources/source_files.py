@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tok_assets.errors import UserError
-from tok_assets.sources import tasks
+from tok_assets.sources import division
 from tok_assets.sources.listing import list_source
 from tok_assets.sources.reading import read_files
 from tok_assets.sources.settings import ReadSettings
@@ -68,7 +68,7 @@ def read_with_lines(name, content, **keys):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
         (file,) = list_source(folder, settings, Path(folder, "build")).files
-        for share in tasks.slices(folder, file, settings) or [None]:
+        for share in division.slices(folder, file, settings) or [None]:
             reading = Reading(settings, report=lambda problem: None)
             for texts, lines in whole_documents(read_files(folder, [file], reading, share)):
                 found += [(text.decode(), first_line + line) for text, line in zip(texts, lines, strict=True)]

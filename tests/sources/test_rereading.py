@@ -7,8 +7,10 @@ import pytest
 from source_files import A, B, refusal
 from support import BYTES, jsonl
 
-from tok_assets.corpus.build import Request, read_corpora
+from tok_assets.corpus.build import read_corpus
+from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Progress
+from tok_assets.runtime.settings import ComputeSettings
 from tok_assets.settings import load_settings
 from tok_assets.sources import opening
 from tok_assets.sources.discovery import discover
@@ -46,22 +48,12 @@ def test_a_cluster_reads_faithful_copies_and_leaves_the_rest_to_the_driver(proje
     if spoil:
         spoil(copy / "a.txt")
 
-    class Elsewhere:
-        """Stands for a cluster whose workers find the copy where the driver finds the source."""
-
-        is_cluster, n_workers = True, 1
-
-        def expect(self, n_bytes):
-            pass
-
-        def loading(self, tasks, load):
-            return tasks
-
-        def map_lightly(self, function, tasks):
-            return [function([each._replace(address=str(copy)) for each in task]) for task in tasks]
-
+    # It stands for a cluster whose workers find the copy where the driver finds the source.
+    pool = Pool(ComputeSettings(workers=1))
+    pool.is_cluster = True
+    pool.map_lightly = lambda read, tasks: map(read.__self__._replace(address=str(copy)).read_task, tasks)
     source, progress, notices = discover(load_settings(project.root / "tok-assets.toml").sources)["c"], Progress(), []
     progress.on_notice.append(notices.append)
-    (corpus,) = read_corpora([Request(source, project.out / "c")], Elsewhere(), progress)
+    corpus = read_corpus(source, project.out / "c", None, pool, progress)
     assert list(corpus.texts()) == [A.encode() * size]
     assert ["this machine reads them" in notice for notice in notices] == [True] * bool(spoil)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from source_files import BOM, read_with_lines
 from support import MARK
 
-from tok_assets.sources import streams, tasks
+from tok_assets.sources import division, streams
 
 MARKERS = [MARK, "", "===", "=", "=a=", "é=", "= ", " ", "\n=\n", "\n\n", "=\n"]
 BITS = ["a", "word ", "é", "🌧", " ", "\t", "\n", "\n", "\n\n", "\r\n", "\r\n\r\n", "\r", "=", "==", "\u2028", "<|"]
@@ -37,6 +37,6 @@ def test_documents_and_their_lines_are_the_twins(data, marker, block_bytes, slic
     text = "".join(data.draw(st.lists(st.sampled_from([*BITS, marker, marker]), min_size=10, max_size=120)))
     content = BOM * (has_bom and encoding == "utf-8") + text.encode(encoding)
     sizes = {"BLOCK_BYTES": block_bytes, "LONG_BLOCKS": data.draw(st.sampled_from([0, 0, 1, 8]))}
-    with patch.multiple(streams, **sizes), patch.object(tasks, "SLICE_BYTES", slice_bytes):
+    with patch.multiple(streams, **sizes), patch.object(division, "SLICE_BYTES", slice_bytes):
         found = read_with_lines("a.txt", content, marker=marker, split=split, header=header, encoding=encoding)
     assert found == [(text, line) for text, line in twin(text, marker, split) if not (header and line == 1)]

@@ -26,7 +26,7 @@ from support import BYTES, jsonl, prose
 
 from tok_assets import UserError
 from tok_assets.graph.status import status_of
-from tok_assets.sources import remote, tasks
+from tok_assets.sources import division, remote
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -179,12 +179,12 @@ def hub(project, monkeypatch):
 
 
 def test_a_hub_dataset_costs_two_calls_and_each_byte_about_once(project, hub, monkeypatch):
-    monkeypatch.setattr(tasks, "SLICE_BYTES", 2 << 20)
+    monkeypatch.setattr(division, "SLICE_BYTES", 2 << 20)
     texts = prose(600, n_words=1900)
     card = b"---\nconfigs:\n- config_name: default\n  data_files: data/*\n---\n"
     files = {"README.md": card, "data/a b.jsonl": jsonl(*texts), "data/test.jsonl": jsonl("held"), "copy/a.jsonl": b"?"}
     hub.commits.append(files)
-    assert len(files["data/a b.jsonl"]) > 2.5 * tasks.SLICE_BYTES
+    assert len(files["data/a b.jsonl"]) > 2.5 * division.SLICE_BYTES
     assert hub.build("texts") == texts and project.documents("web.test") == ["held"]
     assert len(hub.calls) == 2 and sum(hub.sent) < 1.2 * sum(map(len, files.values()))
 

@@ -14,14 +14,14 @@ _SAMPLE_DOCS = 1 << 17
 
 
 def drop_repeats(folder: Path, spans: list[Span]) -> list[Span]:
-    """The spans with all but the first of equal documents marked as dropped. It holds under 32 bytes a document."""
+    """The spans with all but the first of equal documents marked as dropped. This holds under 32 bytes a document."""
     ends = np.cumsum([span.n_docs for span in spans], dtype=np.int64)
     n_docs = int(ends[-1]) if spans else 0
     first, second = np.empty(n_docs, np.uint64), np.empty(n_docs, np.uint32)
     for span, end in zip(spans, ends, strict=True):
         index = segments.read_index(folder, span)[0]
         first[end - span.n_docs : end], second[end - span.n_docs : end] = index["hash"], index["second_hash"]
-    order = np.lexsort((second, first))  # Stable, so the first of equals comes first.
+    order = np.lexsort((second, first))  # The sort is stable, so the first of equals comes first.
     keep = np.ones(n_docs, bool)
     for at in range(0, n_docs, 1 << 20):
         run = order[at : at + (1 << 20) + 1]
@@ -33,7 +33,7 @@ def drop_repeats(folder: Path, spans: list[Span]) -> list[Span]:
 
 
 def repeated_share(corpus: Corpus) -> float:
-    """The share of documents that repeat an earlier one. Past 131,072, from a sample by hash, which keeps twins."""
+    """The share of documents that repeat an earlier one. A large corpus is sampled by hash, so copies stay together."""
     limit = np.uint64(((1 << 64) - 1) // (corpus.n_docs // _SAMPLE_DOCS + 1))
     sample, n_sampled = [np.empty(0, np.uint64)], 0
     for part in corpus.manifest.parts:
@@ -45,6 +45,6 @@ def repeated_share(corpus: Corpus) -> float:
 
 
 def _distinct(hashes: npt.NDArray[np.uint64]) -> npt.NDArray[np.uint64]:
-    """`np.unique` takes several times as long, and imports numpy.ma."""
+    """The distinct values. `np.unique` takes several times as long, and imports numpy.ma."""
     ordered = np.sort(hashes)
     return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])

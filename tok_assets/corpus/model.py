@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from tok_assets.corpus import segments
-from tok_assets.corpus.segments import Index, Segment, Span
+from tok_assets.corpus.segments import Groups, Index, Segment, Span
 from tok_assets.sources.documents import BORDER, Document, Texts
 from tok_assets.sources.listing import File
 from tok_assets.sources.settings import Role
@@ -35,21 +35,24 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
             return pieces[0]
         texts, indexes = zip(*pieces, strict=True)
         joined = Texts(b"".join(text.data for text in texts), np.concatenate([text.sizes for text in texts]))
-        return joined, np.concatenate(indexes)
+        return joined, segments.joined_index(indexes)
 
     def index(self, folder: Path) -> Index:
-        return np.concatenate([segments.read_index(folder, span)[0][segments.kept_of(span)] for span in self.spans])
+        indexes = [segments.read_index(folder, span)[0][segments.kept_of(span)] for span in self.spans]
+        return segments.joined_index(indexes)
 
 
 class Manifest(msgspec.Struct, rename={"role": "split"}):
-    signature: str  # Of the listing that it was read from.
-    rules: str
-    fingerprint: str  # Of the documents.
+    """What is stored about a corpus besides its segments. Earlier releases wrote these too, so add only defaults."""
+
+    signature: str  # `Source.signature` when it was read.
+    rules: str  # `Source.rules` when it was read.
+    fingerprint: str  # It covers the documents alone.
     role: Role
     family: str
     source_bytes: int
     tally: dict[str, int]
-    groups: dict[str, list[Segment]]  # By the stamp of the group's files, in order.
+    groups: Groups
     parts: list[Part]
     location: str = ""  # As `Source.location`. The first release did not store it.
 
@@ -81,7 +84,7 @@ class Corpus:
         return (segment for group in self.manifest.groups.values() for segment in group)
 
     def files(self) -> list[File] | None:
-        """The listing that it was read from. None if a segment has lost its share of it."""
+        """The files that it was read from, or None if a segment that lists some of them is damaged."""
         files: list[File] = []
         for group in self.manifest.groups.values():
             if not (summary := segments.read_summary(self.folder / group[0].name)):

@@ -13,7 +13,7 @@ from tok_assets.corpus import segments
 from tok_assets.corpus.segments import INDEX, Index, Segment, Span
 from tok_assets.errors import printable
 from tok_assets.hdf5.layout import Int64s
-from tok_assets.runtime.files import write_at
+from tok_assets.runtime.files import start_writing, write_at
 from tok_assets.sources.documents import BORDER, Batch, Texts
 from tok_assets.sources.listing import File, columns_of
 
@@ -31,8 +31,8 @@ class SegmentWriter:
     through `_write_piece` in place of the last two.
     """
 
-    def __init__(self, fd: int, name: str, tally: Counter[str]) -> None:
-        self._fd, self._name, self._tally = fd, name, tally
+    def __init__(self, fd: int, name: str, tally: Counter[str], *, writes_behind: bool = False) -> None:
+        self._fd, self._name, self._tally, self._writes_behind = fd, name, tally, writes_behind
         self._spans: list[Span] = []
         self._size_classes: Counter[int] = Counter()
         self._names: list[str] = []
@@ -166,6 +166,8 @@ class SegmentWriter:
         index = np.frombuffer(stored, INDEX, sum(map(len, self._index)))
         index["file"] -= first
         write_at(self._fd, stored, self._offset + self._text_bytes)
+        if self._writes_behind:
+            start_writing(self._fd, self._offset, self._text_bytes + len(stored))
         self._spans.append(
             Span(
                 self._name,

@@ -1,13 +1,14 @@
-"""How a corpus is stored. Each reading task writes one segment: spans of documents, then a summary.
+"""How a corpus is stored. A group of files, or a slice of one, is read into a segment: spans, then a summary.
 
     span     the texts, each after a BORDER | their index | the names of their files
     summary  a `Segment` and the files that were read | their checksum and size
 
-Segments are a cache, so nothing waits for them to reach the disk. Each piece has a checksum, checked on every read.
+Segments are a cache, so nothing waits for them to reach the disk. Each span has a checksum, checked on every read.
 """
 
 import os
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,9 +21,8 @@ from tok_assets.errors import Damaged
 from tok_assets.runtime.files import descriptor, read_at
 from tok_assets.sources.documents import BORDER, Texts
 from tok_assets.sources.listing import Columns
-from tok_assets.sources.problems import Problem
 
-PART_BYTES = 2 << 20  # The mean. An edit costs about twice this, and a terabyte's manifest takes 200 MB.
+PART_BYTES = 2 << 20  # With this mean, an edit costs about 4 MB, and a terabyte's manifest takes 200 MB.
 # More text than this goes to the disk while it is read, so that its pages can be freed for the ids. For less, fresh
 # pages cost less than that writing, and the system writes it when it likes.
 WRITE_BEHIND_BYTES = 1 << 30
@@ -39,6 +39,8 @@ def max_part_bytes() -> int:
 
 
 class Span(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """The documents of one part that lie in one segment."""
+
     segment: str
     offset: int
     text_bytes: int
@@ -46,9 +48,9 @@ class Span(msgspec.Struct, array_like=True, frozen=True, gc=False):
     index_bytes: int
     index_checksum: int
     n_docs: int
-    digest: bytes  # Of its documents' hashes.
-    ends_part: bool  # False where only the task ended; the next task's first span goes on with the part.
-    first_line: int = 0  # To add to the lines in the index, for a later slice of a file.
+    digest: bytes  # The hash of its documents' hashes.
+    ends_part: bool  # If only the segment ends here, the next segment's first span continues the part.
+    first_line: int = 0  # In a later slice of a file, this is added to the lines in the index.
     keep: bytes = b""  # With `dedup`, a bit for each document, if any is dropped.
 
 
@@ -59,16 +61,23 @@ class Segment(msgspec.Struct, array_like=True, gc=False):
     tally: dict[str, int]
     size_classes: dict[int, int]  # How many documents have each bit length of size.
     first_members: dict[str, str]
-    failure: Problem | None = None
+
+
+Groups = dict[str, list[Segment]]  # The segments of each group of files, by its key in `Source.groups`.
 
 
 class Summary(NamedTuple):
     segment: Segment
-    files: Columns  # Not in the manifest, which is read much more often.
+    files: Columns  # These are kept out of the manifest, which is read much more often.
 
 
 def digest_of(index: Index) -> bytes:
     return xxhash.xxh3_128_digest(index["hash"].tobytes())
+
+
+def joined_index(indexes: Sequence[Index]) -> Index:
+    """`np.concatenate` would copy the rows field by field, which takes several times as long."""
+    return indexes[0] if len(indexes) == 1 else np.frombuffer(b"".join([index.data for index in indexes]), INDEX)
 
 
 def summary_of(segment: Segment, files: Columns) -> bytes:
@@ -77,7 +86,7 @@ def summary_of(segment: Segment, files: Columns) -> bytes:
 
 
 def read_summary(path: Path) -> Summary | None:
-    """None unless the segment is finished."""
+    """The summary of a finished segment, or None if it is missing, unfinished or damaged."""
     try:
         with path.open("rb") as file:
             file.seek(-_FOOTER.size, os.SEEK_END)
@@ -113,7 +122,7 @@ def read_texts(folder: Path, span: Span) -> tuple[Texts, Index]:
 
 
 def read_range(folder: Path, span: Span, start: int, stop: int) -> bytes:
-    """Bytes counted from the span's first document, unchecked: `check_text` covers them."""
+    """A range of bytes, counted from the span's first document. It is not checked here, but by `check_text`."""
     return _read(folder, span, span.offset + len(BORDER) + start, stop - start, None)
 
 

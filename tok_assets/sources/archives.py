@@ -22,7 +22,7 @@ ERRORS = (tarfile.TarError, zipfile.BadZipFile, *_CODEC_ERRORS, RuntimeError, Un
 class Member(NamedTuple):
     path: str
     size: int
-    stream: IO[bytes] | None  # None for a link or device.
+    stream: IO[bytes] | None  # A link or a device has no stream.
 
     def content(self) -> Content:
         assert self.stream is not None
@@ -31,7 +31,7 @@ class Member(NamedTuple):
 
 
 def is_damage(error: Exception) -> bool:
-    """zipfile passes on what bz2 and `seek` raise; but a failing disk or network is no reason to skip a file."""
+    """Whether the archive is at fault, and not the disk or the network. zipfile passes on errors of bz2 and `seek`."""
     is_passed_on = str(error).startswith(("Invalid data stream", "negative seek"))
     return isinstance(error, ERRORS) or is_passed_on or getattr(error, "errno", None) == errno.EINVAL
 
@@ -41,12 +41,11 @@ def is_tar(head: bytes) -> bool:
 
 
 def tar_members(stream: IO[bytes], *, is_whole: bool) -> Iterator[Member]:
-    """`is_whole` is false for a slice that ends before the archive does."""
-
+    """A tar's members. `is_whole` is false for a slice that ends before the archive does."""
     has_ended = False
 
     class Header(tarfile.TarInfo):
-        """tarfile takes a cut or damaged header for the archive's end."""
+        """Raise an error for a cut or damaged header, which tarfile would take for the archive's end."""
 
         @classmethod
         def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -66,7 +65,7 @@ def tar_members(stream: IO[bytes], *, is_whole: bool) -> Iterator[Member]:
     # With ignore_zeros, tars that were joined with `cat` are read to the end, and so is the codec's checksum.
     with tarfile.TarFile(fileobj=source, tarinfo=Header, ignore_zeros=True) as archive:
         while header := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+            archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header in memory.
             if header.isfile():
                 yield _member(header.name, header.size, archive.extractfile(header))
             elif not header.isdir():
@@ -82,7 +81,7 @@ def zip_members(stream: IO[bytes], start: int = 0, stop: int | None = None) -> I
                 yield _member(info.filename, 0, None)
             elif not info.is_dir():
                 with archive.open(info) as member:
-                    if info.compress_type == zipfile.ZIP_DEFLATED:  # Twice as fast as zlib. zipfile checks the result.
+                    if info.compress_type == zipfile.ZIP_DEFLATED:  # isal is twice as fast as zlib.
                         member._decompressor = isal_zlib.decompressobj(-15)  # type: ignore[attr-defined]
                     yield _member(info.filename, info.file_size, member)
 
@@ -105,7 +104,7 @@ def _member(path: str, size: int, stream: IO[bytes] | None) -> Member:
 
 
 class _Onward:
-    """Lets tarfile seek forward in a stream, which is twice as fast as its own stream mode."""
+    """This wrapper lets tarfile seek forward in a stream, which is twice as fast as its own stream mode."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._position = stream, 0

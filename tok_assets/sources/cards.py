@@ -36,7 +36,12 @@ class _Config(msgspec.Struct):
             yield from ((path, role) for path in paths if names.matches(path, globs, anchored=True))
 
 
-def follow_card(found: Listing, card: File) -> dict[str, Role]:
+def follow_cards(found: Listing, sides: list[File]) -> dict[str, Role]:
+    cards = [file for file in sides if file.path.rpartition("/")[2] == "README.md"]
+    return {path: role for card in cards for path, role in _follow_card(found, card).items()}
+
+
+def _follow_card(found: Listing, card: File) -> dict[str, Role]:
     """Pass over the files in the card's folder that it does not name, and return the roles that it gives."""
     folder = card.path.removesuffix("README.md")
     paths = [file.path.removeprefix(folder) for file in found.files if file.path.startswith(folder)]

@@ -11,20 +11,18 @@ from typing import NamedTuple
 
 from tok_assets.errors import UserError, suggestion
 from tok_assets.runtime.fingerprints import fingerprint, non_default
-from tok_assets.runtime.pool import Pool
-from tok_assets.sources import cards, names, roles, tasks
+from tok_assets.sources import division, names, roles
 from tok_assets.sources.listing import (
     File,
-    Listing,
     columns_of,
     is_remote,
-    joined,
     list_source,
     split_glob,
     split_query,
     without_password,
 )
 from tok_assets.sources.problems import Problem
+from tok_assets.sources.selection import select_data
 from tok_assets.sources.settings import NOT_READING, ReadSettings, Role, SourceSettings, read_settings_of
 
 READ_VERSION = 3  # Raise it when the same files and settings would give other documents or segments.
@@ -67,8 +65,8 @@ class Source:
         place = split_glob(self.location)[0] if is_remote(self.location) else ""
         rules = fingerprint(READ_VERSION, _in_order(non_default(self.settings, but=NOT_READING)), place)
         groups = {}
-        for files in tasks.groups(self.files):
-            skips_side_members = self.is_dataset and names.has_packed(file.path for file in files)
+        for files in division.groups(self.files):
+            skips_side_members = self.is_dataset and any(names.may_be_archive(file.path) for file in files)
             groups[fingerprint(rules, skips_side_members, columns_of(files))] = files
         return groups
 
@@ -89,15 +87,15 @@ class _Listed(NamedTuple):
     stated: dict[str, Role]  # The roles that a dataset card gives to paths.
 
 
-def discover(settings: SourceSettings, pool: Pool | None = None) -> dict[str, Source]:
+def discover(settings: SourceSettings) -> dict[str, Source]:
     """Every corpus by name, in sorted order. No file is opened but a dataset's card."""
-    listed = {name: _listed(name, location, settings, pool) for name, location in _locate(settings).items()}
+    listed = {name: _listed(name, location, settings) for name, location in _locate(settings).items()}
     return dict(sorted(_with_roles(listed, settings, settings.corpus).items()))
 
 
-def list_corpus(name: str, location: str, settings: SourceSettings, pool: Pool | None = None) -> list[Source]:
+def list_corpus(name: str, location: str, settings: SourceSettings) -> list[Source]:
     """The corpora that `location` would give if it were the only source."""
-    return list(_with_roles({name: _listed(name, location, settings, pool)}, settings, ()).values())
+    return list(_with_roles({name: _listed(name, location, settings)}, settings, ()).values())
 
 
 def corpus_name(file_name: str, *, is_folder: bool) -> str:
@@ -168,36 +166,17 @@ def _checked(name: str) -> str:
     return name
 
 
-def _listed(name: str, location: str, settings: SourceSettings, pool: Pool | None) -> _Listed:
+def _listed(name: str, location: str, settings: SourceSettings) -> _Listed:
     read, shown = read_settings_of(settings.corpus.get(name) or settings.read), without_password(location)
     try:
-        listing = list_source(location, read, settings.build_folder, pool)
+        listing = list_source(location, read, settings.build_folder)
         if not listing.files:
             passed = f" but what is passed over, such as {listing.left_out[0]}" if listing.left_out else ""
             raise UserError(no_documents(name, f"no file is at {shown}{passed}"))
-        sides, stated = _pass_over_side_files(listing, read)
-        _refuse_unpacked_copies(listing)
-        _refuse_converted_copies(listing, read)
+        sides, stated = select_data(listing, read)
     except UserError as error:
         return _Listed(Source(name, read, location=shown, error=str(error)), [], {})
     return _Listed(Source(name, read, listing.address, listing.files, listing.left_out, location=shown), sides, stated)
-
-
-def _pass_over_side_files(listing: Listing, read: ReadSettings) -> tuple[list[File], dict[str, Role]]:
-    """Leave only the data in a listing of records. Returns the side files that remain, and the cards' roles."""
-    sides = [file for file in listing.files if names.is_side_file(file.path)]
-    if not names.may_hold_records((file.path for file in listing.files), read):
-        return sides, {}
-    scripts = [file for file in listing.files if names.is_script(file.path)]
-    beside = {file.path for file in (sides + scripts if len(scripts) <= names.MOST_SCRIPTS else sides)}
-    if not beside or not _is_mostly_records([file for file in listing.files if file.path not in beside], read):
-        return sides, {}
-    listing.pass_over(beside, "side file")
-    stated: dict[str, Role] = {}
-    for file in () if read.include else sides:
-        if file.path.rpartition("/")[2] == "README.md":
-            stated |= cards.follow_card(listing, file)
-    return [], stated
 
 
 def _with_roles(listed: dict[str, _Listed], settings: SourceSettings, tables: Iterable[str]) -> dict[str, Source]:
@@ -260,44 +239,3 @@ def _divided(name: str, listed: dict[str, _Listed], settings: SourceSettings, *,
         corpora.append(source)
         left_out = []  # The first corpus reports it for all.
     return corpora
-
-
-def _is_mostly_records(files: list[File], settings: ReadSettings) -> bool:
-    return sum(file.size if names.is_records(file.path, settings) else -file.size for file in files) > 0
-
-
-def _refuse_unpacked_copies(listing: Listing) -> None:
-    if not names.has_packed(file.path for file in listing.files):
-        return
-    unpacked = {name: file.path for file in listing.files if (name := names.unpacked_name(file.path)) != file.path}
-    for file in listing.files:
-        path = file.path
-        while path:
-            if path in unpacked:
-                raise unpacked_copy_error(listing.address, unpacked[path], path)
-            path = path.rpartition("/")[0]
-        inner, codec = names.unwrap(file.path)
-        twin = unpacked.get(names.unpacked_name(file.path), file.path)
-        if twin != file.path and names.unwrap(twin)[0] == inner:  # a.tar beside a.tar.gz, or a.txt.gz beside a.txt.xz.
-            raise unpacked_copy_error(listing.address, *((file.path, twin) if codec else (twin, file.path)))
-
-
-def _refuse_converted_copies(listing: Listing, read: ReadSettings) -> None:
-    """Datasets often come in several formats, as `train.csv` beside `train.jsonl`."""
-    if read.format or not names.may_hold_records((file.path for file in listing.files), read):
-        return
-    first_of: dict[str, str] = {}
-    for file in listing.files:
-        stem, _, ending = names.unwrap(file.path)[0].rpartition(".")
-        if ending.lower() in names.RECORD_FORMATS and (first := first_of.setdefault(stem, file.path)) != file.path:
-            raise UserError(
-                f"{listing.shown(first)} stands beside {file.path}, which is likely the same data in another format. "
-                "`exclude` one of them, or rename one if they differ."
-            )
-
-
-def unpacked_copy_error(address: str, archive: str, copy: str) -> UserError:
-    return UserError(
-        f"{without_password(joined(address, archive))} stands beside its unpacked copy {copy}, "
-        "so each document would be read twice. Remove one of them, or `exclude` it."
-    )

@@ -1,11 +1,9 @@
 """List the files of a source, without opening any."""
 
-import functools
-import itertools
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -14,21 +12,20 @@ from typing import NamedTuple
 import msgspec
 
 from tok_assets.errors import UserError
-from tok_assets.runtime.pool import Pool
+from tok_assets.runtime.files import descriptor
 from tok_assets.sources import names
 from tok_assets.sources.problems import Problem
 from tok_assets.sources.settings import ReadSettings
 
-STAT_BATCH = 2048  # One task looks at this many files.
 # A password may hold any character, but a port is no password. On the web, a user's name alone is often a token.
 _PASSWORD = re.compile(r"://(?:([^/\s:\[]*:)(?!\d+(?:[/\s]|$))(?:\S*|.*?)|(?:(?<=http://)|(?<=https://))[^/\s]*)@")
 _QUERY = re.compile(r"(https?://[^\s?]*)(\?(?:[\w.%-]+=|[\w-]{16})\S*)")  # Any other `?` is a wildcard.
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
-    path: str  # Relative to the source's root.
+    path: str  # It is relative to the source's address.
     size: int
-    stamp: int | str  # Changes whenever the content may have. It decides only whether the file is read again.
+    stamp: int | str  # It changes whenever the content may have, and decides only whether the file is read again.
 
 
 @dataclass
@@ -61,15 +58,6 @@ class Columns(NamedTuple):
     paths: list[bytes]
     sizes: list[int]
     stamps: list[int | str]
-
-
-class _Found(NamedTuple):
-    """Listed files in columns, which pass between processes faster than `File` objects do."""
-
-    paths: list[str]
-    sizes: list[int]
-    stamps: list[int]
-    left_out: list[Problem]
 
 
 class SourceChanged(UserError):
@@ -118,14 +106,14 @@ def split_glob(location: str) -> tuple[str, str]:
     return folder or "/", location[len(folder) + 1 :]
 
 
-def list_source(location: str, settings: ReadSettings, build_folder: Path, pool: Pool | None = None) -> Listing:
+def list_source(location: str, settings: ReadSettings, build_folder: Path) -> Listing:
     """All files of a folder, file, glob or URL, in the order of their relative paths."""
     if is_remote(location):
         from tok_assets.sources.remote import list_remote
 
         listing = list_remote(location, settings)
     else:
-        listing = _list_local(location, settings, os.path.realpath(build_folder), pool)
+        listing = _list_local(location, settings, os.path.realpath(build_folder))
     if settings.include or settings.exclude:
         listing.apply_filters(settings)
     listing.files.sort(key=attrgetter("path"))
@@ -133,7 +121,7 @@ def list_source(location: str, settings: ReadSettings, build_folder: Path, pool:
     return listing
 
 
-def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: Pool | None) -> Listing:
+def _list_local(location: str, settings: ReadSettings, build_folder: str) -> Listing:
     root, glob = split_glob(location)
     if not os.path.lexists(root):
         raise UserError(f"{location} does not exist. Check the path, or mount its disk.")
@@ -143,63 +131,46 @@ def _list_local(location: str, settings: ReadSettings, build_folder: str, pool: 
     # Without `**`, a glob says at each depth which folders are worth a visit.
     levels = [] if "**" in glob else glob.split("/")
 
-    def walk(path: str, above: tuple[str, ...]) -> Iterator[str]:
-        """Yield each path under a folder, except those of the folders that the walk enters."""
+    def add(path: str, name: str, folder_fd: int | None) -> None:
+        try:
+            status = os.stat(name, dir_fd=folder_fd)
+        except OSError as error:
+            return listing.left_out.extend(_unlisted(listing.address, path, error, settings))
+        if stat.S_ISREG(status.st_mode):
+            return listing.files.append(File(path, status.st_size, local_stamp(status)))
+        return listing.left_out.append(Problem(path, 0, "not a regular file", "Remove it, or `exclude` it."))
+
+    def walk(path: str, above: tuple[str, ...]) -> None:
         real = os.path.realpath(os.path.join(root, path))
         if real in above or Path(real).is_relative_to(build_folder):
-            listing.left_out.append(
-                Problem(path, 0, "a link to a folder above" if real in above else "the build folder")
-            )
-            return
+            reason = "a link to a folder above" if real in above else "the build folder"
+            return listing.left_out.append(Problem(path, 0, reason))
         folder, inner_folders = path and f"{path}/", []
         try:
-            with os.scandir(real) as entries:
+            # Through the folder's descriptor, `stat` need not look up the whole path of each file.
+            with descriptor(real) as fd, os.scandir(fd) as entries:
                 for entry in sorted(entries, key=attrgetter("name")):  # Later passes then go through memory in order.
                     inner = folder + entry.name
-                    is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # A link may loop.
+                    is_folder = os.path.isdir(f"{real}/{entry.name}") if entry.is_symlink() else entry.is_dir()
                     if glob and not _may_match(inner, glob, levels, is_folder=is_folder):
                         continue
-                    if is_folder and not names.clutter_reason(entry.name):
+                    if clutter := names.clutter_reason(entry.name):
+                        listing.left_out.append(Problem(inner, 0, clutter))
+                    elif is_folder:
                         inner_folders.append(inner)
                     else:
-                        yield inner
+                        add(inner, entry.name, fd)
         except OSError as error:
             listing.left_out += _unlisted(listing.address, path, error, settings)
         for inner in inner_folders:
-            yield from walk(inner, (*above, real))
+            walk(inner, (*above, real))
+        return None
 
-    paths = walk("", ()) if listing.address == root else iter([os.path.basename(root)])
-    batches = iter(lambda: list(itertools.islice(paths, STAT_BATCH)), [])
-    look_at = functools.partial(_look_at, listing.address, settings, is_named=listing.address != root)
-    for found in (
-        pool.map_lightly(look_at, batches, lambda batch: len(batch) < STAT_BATCH)
-        if pool and not pool.is_cluster  # Another machine would give the stamps of its own copy.
-        else map(look_at, batches)
-    ):
-        listing.files += map(File, *found[:3])
-        listing.left_out += found.left_out
+    if listing.address == root:
+        walk("", ())
+    else:  # A file that `source` names by itself is read even if it looks like clutter.
+        add(os.path.basename(root), root, None)
     return listing
-
-
-def _look_at(root: str, settings: ReadSettings, paths: list[str], *, is_named: bool) -> _Found:
-    """Find each path's size and stamp. A file that `source` names by itself is read even if it looks like clutter."""
-    found, folder = _Found([], [], [], []), os.path.join(root, "")
-    for path in paths:
-        if not is_named and (reason := names.clutter_reason(path.rpartition("/")[2])):
-            found.left_out.append(Problem(path, 0, reason))
-            continue
-        try:
-            status = os.stat(folder + path)
-        except OSError as error:
-            found.left_out.extend(_unlisted(root, path, error, settings))
-            continue
-        if stat.S_ISREG(status.st_mode):
-            found.paths.append(path)
-            found.sizes.append(status.st_size)
-            found.stamps.append(local_stamp(status))
-        else:
-            found.left_out.append(Problem(path, 0, "not a regular file", "Remove it, or `exclude` it."))
-    return found
 
 
 def _unlisted(root: str, path: str, error: OSError, settings: ReadSettings) -> list[Problem]:
@@ -223,4 +194,4 @@ def _may_match(path: str, glob: str, levels: list[str], *, is_folder: bool) -> b
 def local_stamp(status: os.stat_result) -> int:
     """The high 32 bits are the second of the last change, which a faithful copy on another machine shares."""
     exact = hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino))  # Numbers hash alike in every process.
-    return (status.st_mtime_ns // 10**9 & 0xFFFFFFFF) << 32 | exact & 0xFFFFFFFF
+    return (int(status.st_mtime) & 0xFFFFFFFF) << 32 | exact & 0xFFFFFFFF

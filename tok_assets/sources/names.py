@@ -17,7 +17,7 @@ _DOWNLOADS = (".part", ".partial", ".crdownload", ".download", ".incomplete", ".
 _SIDE_FILE = re.compile(
     rf"(readme|licen[cs]e|copying)(?!\.({'|'.join(sorted({*RECORD_FORMATS, *_WRAPPERS}))})$)"  # license.jsonl is data.
     r"([._-]\w{1,12})?(\.(md|txt|rst))?|dataset_(infos?|dict)\.json|state\.json"
-    r"|cache-.*\.arrow|metadata\.csv|_success|_(common_)?metadata|(.*[._-])?croissant\.json(ld)?",
+    r"|cache-.*\.arrow|metadata\.csv|_success|_(common_)?metadata|croissant\.json(ld)?",
     re.IGNORECASE,
 )
 _SCRIPT = re.compile(
@@ -56,20 +56,13 @@ def unpacked_name(path: str) -> str:
     return path
 
 
-def has_packed(paths: Iterable[str]) -> bool:
-    """Whether any might be an archive or a compressed file."""
-    return not _WRAPPERS.isdisjoint(map(str.lower, {path.rpartition(".")[2] for path in paths}))
-
-
-def may_hold_records(paths: Iterable[str], settings: ReadSettings) -> bool:
-    """A quick check over many paths: if it fails, `is_records` holds for none of them."""
-    if settings.format:
-        return settings.format != "text"
-    return not all(map(is_text_extension, map(str.lower, {path.rpartition(".")[2] for path in paths})))
+def are_all_text(paths: Iterable[str]) -> bool:
+    """A quick check over many paths: whether by its extension none is a record file, an archive or compressed."""
+    return all(map(is_text_extension, map(str.lower, {path.rpartition(".")[2] for path in paths})))
 
 
 def may_be_archive(path: str) -> bool:
-    """OpenWebText's `*_data.xz` are tars, which only their content shows."""
+    """A compressed file with no other extension may be an archive too: OpenWebText's `*_data.xz` are tars."""
     inner, codec = unwrap(path)
     return extension(inner) in (("tar", "zip", "") if codec else ("tar", "zip"))
 
@@ -121,7 +114,7 @@ def encoding_of(path: str, settings: ReadSettings) -> str:
 
 
 def matches(path: str, globs: str | tuple[str, ...], *, anchored: bool = False) -> bool:
-    """As in .gitignore: a glob without a slash matches at any depth, and a folder's match covers its files.
+    """Match as .gitignore does: a glob without a slash matches at any depth, and a folder covers its files.
 
     The last glob that matches decides, and one that starts with `!` decides against.
     """
@@ -138,7 +131,7 @@ def matches(path: str, globs: str | tuple[str, ...], *, anchored: bool = False) 
 def _compile(written: str, anchored: bool) -> re.Pattern[str]:
     from fsspec.utils import glob_translate
 
-    glob = re.sub(r"(^|/)\*\*(?=[^/*])", r"\1**/*", written.removeprefix("./").strip("/"))  # **.txt
+    glob = re.sub(r"(^|/)\*\*(?=[^/*])", r"\1**/*", written.removeprefix("./").strip("/"))  # `**.txt` is `**/*.txt`.
     glob = re.sub(r"(?<=[^/*])\*{2,}|\*{3,}", "*", glob)
     glob = glob if anchored or "/" in written.rstrip("/") else f"**/{glob}"
     return re.compile(f"{glob_translate(glob)}|{glob_translate(f'{glob}/**')}", re.IGNORECASE)

@@ -74,7 +74,7 @@ def _open(address: str, file: File, may_be_copy: bool) -> tuple[int, File]:
 
 
 def _close(fd: int, address: str, file: File) -> None:
-    """If the file is not as listed when the reading ends, that is the error."""
+    """Close a file. If it is no longer as listed, raise that in place of whatever error its content caused."""
     status = os.fstat(fd)  # Removing or replacing the file changes its ctime too.
     os.close(fd)
     if status.st_size != file.size or local_stamp(status) != file.stamp:

@@ -1,4 +1,4 @@
-"""From a file's bytes to chunks of UTF-8 that end where a document does."""
+"""Decompress and decode a file, and cut it into chunks of UTF-8 that end where a document does."""
 
 import bz2
 import codecs
@@ -32,7 +32,7 @@ _CODEC_STARTS = {"gz": b"\x1f\x8b", "bz2": b"BZh", "xz": b"\xfd7zXZ", "zst": b"\
 Content = bytes | io.BufferedReader  # A small file comes as bytes, and a large one as a stream.
 FindPlace = Callable[[bytes], int]  # It returns a place in a block, or 0 if it sees none.
 
-# Bytes that are not in the file's encoding become bytes that are not UTF-8, and are found with their line.
+# This handler turns undecodable bytes into invalid UTF-8, so that the readers find them and can name their line.
 codecs.register_error("tok-assets", lambda error: ("\udcff", error.end))
 
 
@@ -44,7 +44,7 @@ class Chunk(msgspec.Struct, gc=False):
 
 
 class Forward(io.RawIOBase):
-    """A stream over a function that returns up to so many more bytes."""
+    """A stream whose bytes come from a `read(n_bytes)` function."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
@@ -78,7 +78,6 @@ def stream_of(content: Content) -> io.BufferedReader:
 
 
 def slice_of(stream: io.BufferedReader, start: int, stop: int) -> io.BufferedReader:
-    """A slice of a large file."""
     stream.seek(start)
     return io.BufferedReader(_Limited(stream, stop - start), HEAD_BYTES)
 
@@ -127,7 +126,7 @@ def decompressed(stream: io.BufferedReader, codec: str, file: str) -> io.Buffere
 
 def _decompressor(codec: str) -> Callable[[], Any]:
     if codec == "gz":
-        from isal import igzip_lib  # Four times as fast as zlib.
+        from isal import igzip_lib  # It is four times as fast as zlib.
 
         return functools.partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_GZIP)
     if codec == "zst":
@@ -149,7 +148,7 @@ def as_utf8(stream: io.BufferedReader, reading: Reading) -> io.BufferedReader:
     import webencodings  # type: ignore[import-untyped]
 
     declared = names.encoding_of(reading.file, reading.settings)
-    marked = webencodings.decode(stream.peek()[:3], "windows-1252")[1].name  # No mark stands for this fallback.
+    marked = webencodings.decode(stream.peek()[:3], "windows-1252")[1].name  # This fallback means that it has no mark.
     is_utf32 = codecs.lookup(declared).name.startswith("utf-32")  # Its mark starts with that of UTF-16.
     reading.encoding = declared if marked == "windows-1252" or (is_utf32 and marked != "utf-8") else marked
     if not is_utf8(reading.encoding):
@@ -177,7 +176,7 @@ def not_in_encoding(reading: Reading, detail: str = "") -> tuple[str, str]:
 
 
 def encoding_advice(reading: Reading, example: str) -> str:
-    """The advice names this file alone, because one encoding for all would garble the UTF-8 files beside it."""
+    """Advice that names this file alone, because one encoding for all would garble the UTF-8 files beside it."""
     only_this = json.dumps(f"/{glob.escape(reading.file)}", ensure_ascii=False)
     return f"name this file's `encoding` in its corpus's table, as in encoding = {{ {only_this} = \"{example}\" }}"
 
@@ -243,13 +242,8 @@ def byte_borders(stream: io.BufferedReader, size: int, step: int, find_border: F
     return [*borders, size]
 
 
-def count_lines(data: bytes, about: int | None = None) -> int:
-    """The number of line ends. `bytes.count` is fastest in short texts, `find` if they are `about` few, else numpy."""
-    if about is not None and about < len(data) >> 11:
-        n_line_ends, at = 0, -1
-        while (at := data.find(10, at + 1)) >= 0:
-            n_line_ends += 1
-        return n_line_ends
+def count_lines(data: bytes) -> int:
+    """The number of line ends. Except in short texts, numpy counts them several times as fast as `bytes.count`."""
     if len(data) < 1 << 11:
         return data.count(b"\n")
     view, n_line_ends = np.frombuffer(data, np.uint8), 0
@@ -270,7 +264,7 @@ def first_bad_byte(data: bytes) -> int | None:
 
 
 def only_utf8(texts: Iterable[bytes], lines: Iterable[int], reading: Reading, *, by_line: bool) -> Batch:
-    """The texts that are UTF-8. `by_line` says that a line end in a text is one in the file."""
+    """Reject the texts that are not UTF-8. `by_line` says that a text's lines are lines of the file."""
     good_texts, good_lines = [], []
     for text, line in zip(texts, lines, strict=True):
         if (at := first_bad_byte(text)) is None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from tok_assets.arrays.verify import first_change
-from tok_assets.corpus.build import Request, read_corpora, report_of
+from tok_assets.corpus.build import read_corpus, report_of
 from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus, Manifest
 from tok_assets.corpus.segments import Segment, check_text, read_index
@@ -97,8 +97,8 @@ class CorpusStage(Stage[Corpus]):
 
     def _read(self, run: Run, name: str) -> Corpus:
         """New segments go beside the stored ones. They are part of no output until the manifest names them."""
-        request = Request(run.source(name), self.path(run.store, name), run.stored(self.name, name))
-        return run.once(("read", name), lambda: read_corpora([request], run.pool, run.progress)[0])
+        folder, earlier = self.path(run.store, name), run.stored(self.name, name)
+        return run.once(("read", name), lambda: read_corpus(run.source(name), folder, earlier, run.pool, run.progress))
 
     def publish(self, run: Run, name: str, draft: Corpus) -> Corpus:
         lines = (msgspec.json.encode(problem) + b"\n" for problem in report_of(run.source(name), draft))
@@ -107,7 +107,7 @@ class CorpusStage(Stage[Corpus]):
                 file.writelines(itertools.chain([first], lines))
         else:
             _report_path(run.store, name).unlink(missing_ok=True)
-        for added in run.added.keys() & {name, name.rpartition(".")[0]}:  # A benchmark has only held-out parts.
+        for added in run.added.keys() & {name, name.rpartition(".")[0]}:  # A benchmark has only held-out corpora.
             remember(run.store, added, run.added[added])
         write_record(draft.folder / "manifest", draft.manifest)
         _delete_segments(draft.folder, but={Path(segment.name).stem for segment in draft.segments()})
@@ -137,7 +137,7 @@ class CorpusStage(Stage[Corpus]):
         """Read the source anew, and check the stored segments against their checksums."""
         stored, scratch = run.stored(self.name, name), run.store.scratch / f"verify-{name}"
         try:
-            (today,) = read_corpora([Request(run.source(name), scratch)], run.pool, run.progress)
+            today = read_corpus(run.source(name), scratch, None, run.pool, run.progress)
             if self.version(today) != self.version(stored):
                 where = first_change(today, run.stored("tokens", name))
                 raise UserError(f"The corpus `{name}` is out of date{where}. Run `tok-assets refresh`.")

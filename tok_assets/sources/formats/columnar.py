@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tok_assets.sources.archives import seekable
+from tok_assets.sources.division import slice_starts
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field, not_text
 from tok_assets.sources.settings import Field
 from tok_assets.sources.state import Reading
 from tok_assets.sources.streams import BLOCK_BYTES, only_utf8
-from tok_assets.sources.tasks import slice_starts
 
 _ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _TEXT_TYPES = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null")

@@ -21,18 +21,18 @@ from tok_assets.sources.streams import BLOCK_BYTES, after_last_line, chunks, fir
 
 MAX_CELL_BYTES = 64 << 20  # A quote that is never closed makes one cell of the rest, at eight times its size.
 
-_SAMPLE_ROWS = 50  # The header is looked for among these.
-_SAMPLE_BYTES = 16 << 20  # How far the sample follows a quoted cell of many lines.
+_SAMPLE_ROWS = 50  # The header is looked for among this many rows.
+_SAMPLE_BYTES = 16 << 20  # The sample follows a quoted cell of many lines this far.
 _DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\uffff"  # Not in Latin-1. In a table with one column, commas are text.
+_NO_DELIMITER = "\uffff"  # No Latin-1 text holds it. It serves a table of one column, in which commas are text.
 _MARK = codecs.BOM_UTF8.decode("latin-1")
-_QUOTED = re.compile(r'"[^"]*+"?|\n')  # And the line's end.
+_QUOTED = re.compile(r'"[^"]*+"?|\n')  # It matches a quoted stretch or the line's end.
 _ESCAPED_CELL = re.compile(r'(^|\t)"([^"\\\t]*+\\["\\])++[^"\\\t]*+"(\t|$)')
 _QUOTE_ADVICE = 'Close the quote, and write one in a cell as "".'
 _ESCAPE_ADVICE = 'If a backslash escapes quotes here, as Spark and MySQL write them, set escape = "\\\\".'
 _COLUMN_NAME = re.compile(r"(?![\d\s.,-]+$)(\S+ ){0,3}\S*(?<![.!?])")
 
-Row = tuple[int, list[str] | str]  # The line on which it starts, and its cells or why it has none.
+Row = tuple[int, list[str] | str]  # A row is its first line, and its cells or the reason why it has none.
 
 
 class Dialect(NamedTuple):
@@ -44,7 +44,7 @@ class Dialect(NamedTuple):
 
 class Layout(NamedTuple):
     dialect: Dialect
-    header: list[str]  # Empty if there is none.
+    header: list[str]  # It is empty if the table has no header.
     header_line: int
     width: int
     columns: list[int]
@@ -104,13 +104,13 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
 
 
 def _sample(lines: Iterator[str]) -> list[str]:
-    """The first lines. If they ended inside a quoted cell, its lines would pass for rows."""
+    """The first lines, up to a place outside quotes, so that the lines of a quoted cell do not pass for rows."""
     sample: list[str] = []
     n_quotes = n_bytes = 0
     for text in lines:
         sample.append(text)
         n_quotes += text.count('"')
-        n_bytes += len(text) + 64  # With what a string costs.
+        n_bytes += len(text) + 64  # Each string costs about 64 bytes besides its text.
         if (len(sample) >= 20 * _SAMPLE_ROWS and n_quotes % 2 == 0) or n_bytes > _SAMPLE_BYTES:
             break
     return sample
@@ -122,7 +122,7 @@ def _checked(texts: list[bytes], starts: list[int], reading: Reading) -> Batch:
 
 
 def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
-    """After a row with broken quotes, reading goes on at its second line, so that it swallows no others."""
+    """Parse lines into rows. After a row with broken quotes, go on at its second line, so that no row is lost."""
     source = iter(lines)
     again: deque[str] = deque()
     taken: list[str] = []
@@ -131,7 +131,8 @@ def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
         quoting = csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE
         options = {"delimiter": dialect.delimiter, "quoting": quoting, "skipinitialspace": dialect.skips_spaces}
         replayed = (again.popleft() for _ in range(len(again)))
-        noted = itertools.filterfalse(taken.append, itertools.chain(replayed, source))  # No Python call for each line.
+        # `taken` notes the lines of the current row, without a Python call for each.
+        noted = itertools.filterfalse(taken.append, itertools.chain(replayed, source))
         prepared = map(functools.partial(_only_escapes, dialect), noted) if dialect.escape else noted
         try:
             for cells in csv.reader(prepared, strict=True, escapechar=dialect.escape, **options):  # type: ignore[arg-type]
@@ -172,7 +173,7 @@ def _only_escapes(dialect: Dialect, text: str) -> str:
 
 
 def _are_whole_rows(lines: list[str], cells: list[str]) -> bool:
-    """In a TSV file without quoting, a quotation that runs over several rows parses as one quoted cell."""
+    """Whether what parsed as one quoted cell is really a quotation over several rows of a TSV file without quoting."""
     if len(cells) == 1 or any(("\t" in cell) != ("\n" in cell) for cell in cells):
         return False
     return all(text.count("\t") == len(cells) - 1 and text[0] != "\t" and '""' not in text for text in lines)
@@ -208,7 +209,7 @@ def _find_layout(sample: list[str], is_tsv: bool, reading: Reading) -> Layout | 
 
 
 def _credibility(layout: Layout, rows: list[tuple[int, list[str]]], sample: list[str]) -> tuple[bool, float, int]:
-    """Below broken quoting, what looks like a header is likely a line of a quoted cell."""
+    """Rank a layout. What looks like a header below broken quoting is likely a line of a quoted cell."""
     return _is_sound(sample[: layout.header_line], layout.dialect), _fit(rows, layout.width), -layout.header_line
 
 
@@ -257,7 +258,7 @@ def _named_layout(dialect: Dialect, rows: list[tuple[int, list[str]]], fields: t
 
 
 def _layout_by_place(dialect: Dialect, rows: list[tuple[int, list[str]]], reading: Reading) -> Layout:
-    """For column numbers and tables of one column. Without `header`, a first row that may be data stops the build."""
+    """The layout where no header names the fields. Without `header`, a first row that may be data stops the build."""
     settings = reading.settings
     line, cells = rows[0]
     if settings.header is not False:  # Titles have one cell.
@@ -282,7 +283,7 @@ def _layout_by_place(dialect: Dialect, rows: list[tuple[int, list[str]]], readin
 
 
 def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[bool, float]:
-    """Ranks the delimiters: the right one divides the first rows, and nearly all rows alike."""
+    """Rank a delimiter: the right one divides the first rows, and nearly all rows alike."""
     widths = [len(cells) for _, cells in rows]
     width = max(widths, key=widths.count)
     if width == 1:

@@ -74,11 +74,11 @@ def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
             records = decoder.decode_lines(data) if decoder else []
         except (ValueError, RecursionError):
             records = []
-        chunk.next_line = line + count_lines(data, len(records) or None)
+        chunk.next_line = line + count_lines(data)
         n_lines = chunk.next_line - line + (not data.endswith(b"\n"))
         if len(records) == n_lines:
             yield reading.batch([(record.text or "").encode() for record in records], range(line, line + n_lines))
-        else:  # Blank lines, NaN or a fault: look at each line.
+        else:  # The chunk holds a blank line, NaN or a fault, so each line is decoded by itself.
             # Files that were joined with `cat` bring their byte-order marks along.
             numbered = enumerate((raw.removeprefix(codecs.BOM_UTF8) for raw in data.split(b"\n")), line)
             filled = ((number, raw) for number, raw in numbered if raw and not raw.isspace())
@@ -131,7 +131,7 @@ def _records_in(value: msgspec.Raw, reading: Reading) -> list[msgspec.Raw]:
 
 @functools.cache
 def _field_decoder(fields: tuple[Field, ...]) -> msgspec.json.Decoder[Any] | None:
-    """For one plain key, a decoder that builds nothing else; that is twice as fast."""
+    """If the text is under one plain key, return a decoder that builds nothing else, which is twice as fast."""
     if len(fields) > 1 or isinstance(fields[0], int) or not re.fullmatch(r"[\w -]+", fields[0]):
         return None
     return msgspec.json.Decoder(
