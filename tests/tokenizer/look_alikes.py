@@ -1,16 +1,18 @@
-"""Small look-alikes of the tokenizers on the fast lane, with the same steps as the published files."""
+"""Small look-alikes of the tokenizers on the fast lane, with the published files' steps, and ways to test a lane."""
 
 import copy
 import itertools
 import random
+import sys
 
 import numpy as np
 from support import MARK
 
+from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.sources.documents import Texts
-from tok_assets.tokenizer import families
 from tok_assets.tokenizer.describe import describe
 from tok_assets.tokenizer.encoder import Encoder
+from tok_assets.tokenizer.lanes import byte_level as families
 from tok_assets.tokenizer.loss import BYTE_TOKENS
 from tok_assets.tokenizer.settings import TokenizerSettings
 from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, new_spec, special_token, template
@@ -46,6 +48,10 @@ SENTENCEPIECE_STEPS = {
     "mistral": metaspace("first"),
     "always": metaspace("always", split=True),
     "never": metaspace("never"),
+    "mistral-v3": {
+        "normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, REPLACE]},
+        "pre_tokenizer": splitting(r"\[edge\]|<t>")["pre_tokenizer"]["pretokenizers"][0],
+    },
     "gemma": {
         "normalizer": REPLACE,
         "pre_tokenizer": {
@@ -62,7 +68,7 @@ BITS = [
     *("a", "b", "ab", "the", "The", "THE", "É", "é", "e\u0301", "\u0301", "\u0338", "ǅ", "ª", "ſ", "\u212a", "\u037e"),
     *("'", "'s", "'S", "'ll", "'LL", "'re", "’", "1", "23", "2048", "²", "٤", "雨", "が", "カ", "。", "한", "कि", "🌧"),
     *(" ", " ", " ", "  ", "     ", "\n", "\n", "\r", "\r\n", "\t", "\x0b", "\x1c", "\x85", "\xa0", "\u2000", "\u3000"),
-    *(".", ",", "!", '"', ")", "/", "<", ">", "> </", "_", "€", "\0", "\u200d", "▁", "▁▁", "<0x41>"),
+    *(".", ",", "!", "?", "(", '"', ")", "/", "<", ">", "> </", "_", "€", "\0", "\u200d", "▁", "▁▁", "<0x41>"),
 ]
 RARE_BITS = [MARK, "<s>", "<think>", "<t>", "[edge]", "\uffff", "\u088f"]
 
@@ -85,11 +91,11 @@ def add_token(spec, content, **flags):
 def random_spec(family, seed):
     """Its merges join pieces of `random_texts` without regard to words, so the ids show where each word ends."""
     generator = random.Random(seed)
-    text = "".join(random_texts(seed, 60))
+    text = "".join(random_texts(seed, 60)).replace("<0x41>", "41>")
     if family in BYTE_LEVEL_STEPS:
         symbols = [BYTE_LETTERS[byte] for byte in text.encode()]
     else:
-        symbols = [letter for letter in text.replace(" ", "▁") if letter not in "\n\tx雨🌧"]
+        symbols = [letter for letter in text.replace(" ", "▁") if letter not in "\n雨🌧" + "\t0123" * (seed % 3)]
     letters, merges = sorted(set(symbols)), {}
     for _ in range(3):
         joined = []
@@ -101,7 +107,7 @@ def random_spec(family, seed):
                 merges[left, right] = None
                 joined += [left + right] if generator.random() < 0.8 else [left, right]
         symbols = joined
-    spec = spec_of(family, merges, letters, ignore_merges=family in BYTE_LEVEL_STEPS and seed % 2 == 1)
+    spec = spec_of(family, merges, letters, ignore_merges=family in (*BYTE_LEVEL_STEPS, "mistral-v3") and seed % 2 == 1)
     if seed % 3 == 0:
         generator.shuffle(spec["model"]["merges"])
     if seed % 2:
@@ -111,7 +117,7 @@ def random_spec(family, seed):
         add_token(spec, "<think>")
         add_token(spec, "[edge]", lstrip=True, rstrip=True)
         for run in ("   ", "  ") if family in BYTE_LEVEL_STEPS else ("\n\n", "▁▁"):
-            add_token(spec, run, normalized=family in BYTE_LEVEL_STEPS)
+            add_token(spec, run, normalized=family in BYTE_LEVEL_STEPS or seed % 4 == 3)
     return spec
 
 
@@ -140,3 +146,24 @@ def assert_exact(encoder, texts):
     for text, found, ids in zip(texts, np.split(tokens, docs[1:]), encoder.reference.encode(texts), strict=True):
         assert found.tolist() == [*encoder.facts.opening, *ids.tolist()], ascii(text)
     return len(encoder.lane.encode_batch(joined)[1])
+
+
+def sweep(spec, probe):
+    """Compare every code point in the contexts that `probe` makes. Returns how many runs of 64 were declined.
+
+    tokenizers 0.x is so slow that it gets the first two planes only.
+    """
+    encoder, n_declined = encoder_of(spec), 0
+    for plane in range(0, sys.maxunicode if IS_1X else 2 << 16, 1 << 16):
+        runs = ([chr(point) for point in range(first, first + 64)] for first in range(plane, plane + (1 << 16), 64))
+        runs = (run for run in runs if not "\ud800" <= run[0] < "\ue000")
+        if plane >> 16 not in (0, 1, 2, 3, 14):  # These planes hold no characters, so one context will do.
+            texts = ["a" + "a".join(run) for run in runs]
+        else:
+            texts = ["".join(probe(each) for each in run if each != "\uffff") for run in runs]
+        encoded, doubtful = encoder.lane.encode_batch(Texts.of([text.encode() for text in texts]))
+        n_declined += len(doubtful)
+        pairs = zip(np.split(encoded.tokens, encoded.docs[1:]), encoder.reference.encode(texts), strict=True)
+        for number, (found, expected) in enumerate(pairs):
+            assert np.array_equal(found[1:], expected) or number in doubtful, ascii(texts[number][:40])
+    return n_declined

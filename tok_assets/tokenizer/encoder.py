@@ -1,37 +1,29 @@
 """Turns text into ids. Whichever engine, batch or piece makes them, they are the reference's.
 
-A *lane* is an engine that is faster than the reference for some tokenizers. It names the texts that it may have got
-wrong, and the reference encodes those again. A new lane is chosen in `Encoder._new_lane`.
+Where one fits the tokenizer, a faster lane does the work. `Encoder._new_lane` chooses it.
 """
 
 import functools
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Protocol
 
 import numpy as np
 
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.sources.documents import Texts
-from tok_assets.tokenizer.families import recipe_for
-from tok_assets.tokenizer.fast_lane import FastLane
+from tok_assets.tokenizer.lanes.gigatoken_lane import GigatokenLane, gigatoken_recipe
+from tok_assets.tokenizer.lanes.lane import Lane
+from tok_assets.tokenizer.lanes.splintr_lane import SplintrLane, splintr_recipe
 from tok_assets.tokenizer.loss import LossCounter, may_drop_text
 from tok_assets.tokenizer.model import Encoded, Facts
-from tok_assets.tokenizer.outline import outline
 from tok_assets.tokenizer.pieces import Cutter, Read, letter_before
 from tok_assets.tokenizer.reference import Reference
-from tok_assets.tokenizer.spec import model_type
+from tok_assets.tokenizer.spec import model_type, parse_outline
 
 PIECE_BYTES = 1 << 20  # The reference is fastest on about this much text a call.
 # For less text than this, starting a lane costs more than it gains. tokenizers 0.x is some fifty times as slow as 1.x.
 FAST_LANE_BYTES = 8 << 20 if IS_1X else 1 << 18
-
-
-class Lane(Protocol):
-    def encode_batch(self, texts: Texts) -> tuple[Encoded, Int64s]:
-        """Return the ids without start tokens, and the sorted numbers of the texts whose ids may be wrong."""
 
 
 class Encoder:
@@ -154,18 +146,25 @@ class Encoder:
 
     @functools.cached_property
     def _new_lane(self) -> Lane | None:
-        if recipe := recipe_for(outline(self.json), self.facts, parses_special=self._parses_special):
-            with suppress(RuntimeError):  # If gigatoken cannot load it, the reference does, or says what is wrong.
-                return FastLane(recipe, self.facts)
-        return None
+        spec = parse_outline(self.json)
+        lane: type[GigatokenLane | SplintrLane]
+        if model_type(spec) == "BPE":
+            lane, recipe = GigatokenLane, gigatoken_recipe(spec, self.facts, parses_special=self._parses_special)
+        else:
+            lane, recipe = SplintrLane, None if self._parses_special else splintr_recipe(spec, self.facts)
+        del spec  # For XLM-R it takes 100 MB, and loading the engine is the peak.
+        try:
+            return lane(recipe, self.facts) if recipe else None
+        except (RuntimeError, ValueError):  # Then the reference loads it, or says what is wrong with it.
+            return None
 
     @functools.cached_property
     def _is_unigram(self) -> bool:
-        return model_type(outline(self.json)) == "Unigram"
+        return model_type(parse_outline(self.json)) == "Unigram"
 
     @functools.cached_property
     def _loss_counter(self) -> LossCounter | None:
-        if self.facts.unknown >= 0 or isinstance(self.lane, FastLane):
+        if self.facts.unknown >= 0 or isinstance(self.lane, GigatokenLane):
             return None
-        spec = outline(self.json)
+        spec = parse_outline(self.json)
         return LossCounter(spec, parses_special=self._parses_special) if may_drop_text(spec) else None

@@ -8,15 +8,22 @@ from tok_assets.hdf5.layout import Ids
 from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.runtime.tokenizers_library import Compiled
 from tok_assets.tokenizer.model import Facts
-from tok_assets.tokenizer.outline import is_special, outline, with_merges
-from tok_assets.tokenizer.spec import Spec, compile_json, exact_json, merge_pairs, merge_results, model_type
+from tok_assets.tokenizer.spec import (
+    Spec,
+    compile_json,
+    exact_json,
+    merge_pairs,
+    merge_results,
+    model_type,
+    parse_outline,
+)
 
 
 class Reference:
     """Special tokens' spellings are text, unless `parses_special` is set."""
 
     def __init__(self, json: bytes, facts: Facts, *, parses_special: bool = False) -> None:
-        spec = outline(json)
+        spec = parse_outline(json)
         exact = exact_json(spec if parses_special else unforgeable(spec, facts.separator))
         del spec  # For XLM-R it takes 100 MB, and compiling is the peak.
         self._compiled = Compiled(exact, parse_special=True) if parses_special else compile_json(exact)
@@ -32,6 +39,11 @@ class Reference:
                 f"The tokenizer cannot encode a document ({error}). Load another tokenizer, or `exclude` the file."
             ) from None
         return encoded if self._bos < 0 else [ids[1:] if len(ids) and ids[0] == self._bos else ids for ids in encoded]
+
+
+def is_special(token: Spec, separator: int) -> bool:
+    """The separator counts as a special token, whatever the JSON says of it."""
+    return bool(token.get("special")) or token["id"] == separator
 
 
 def unforgeable(spec: Spec, separator: int) -> Spec:
@@ -53,8 +65,8 @@ def unforgeable(spec: Spec, separator: int) -> Spec:
         letters = {token: name for token, name in hidden.items() if len(token) == 1 and model.get("byte_fallback")}
         may_be_merged = {token for token in hidden if _has_two_halves(token, model["vocab"])}
         # The merges are parsed only if they may make or use a token that is hidden.
-        if letters or (may_be_merged and may_be_merged & merge_results(with_merges(spec))):
-            pairs = merge_pairs(with_merges(spec))
+        if letters or (may_be_merged and may_be_merged & merge_results(spec)):
+            pairs = merge_pairs(spec)
             model["merges"] = [pair for pair in pairs if not hidden.keys() & {*pair, "".join(pair)}]
         if not model.get("ignore_merges"):  # Without that option, only merges lead to a longer token.
             hidden = letters

@@ -1,6 +1,6 @@
-"""The code points that gigatoken and `tokenizers` treat differently, and a quick search for them.
+"""The code points that a fast lane and `tokenizers` treat differently, and a quick search for them.
 
-The two libraries follow different versions of Unicode. The tests sweep every code point to keep these lists whole.
+The libraries follow different versions of Unicode. The tests sweep every code point to keep these lists whole.
 """
 
 from collections import defaultdict
@@ -28,6 +28,13 @@ NFC = (
     "119E0 11A34 11A47 11A99 11D42-11D45 11D97 11F41-11F42 1611E-1612F 16D67-16D69 16FF0-16FF1 1E08F 1E130-1E136 1E2AE "
     "1E2EC-1E2EF 1E4EC-1E4EF 1E5EE-1E5EF 1E6E3 1E6E6 1E6EE-1E6EF 1E6F5"
 )
+# splintr knows more marks, format characters and punctuation than BERT's steps in tokenizers do, and more capitals.
+BERT = (
+    "61D 890-891 8CA-8E2 9FD A76 AFA-AFF B55 C04 C77 C84 D00 D81 ECE 166D 1734 180F 1885-1886 1B4E-1B4F 1B7D-1B7F 1DFB "
+    "2E43-2E4F 2E52-2E5D A8C5 A8FF A9BD 105C9-105E4 10D6E 10EAD 10F55-10F89 11070-11FFF 12FF1-12FF2 13430-13455 "
+    "16D6A-16D6F 16E97-16E9A 16F4F 16FE2-16FE4 1CF00-1CF46 1E000-1E02A 1E5FF 1E944-1E95F 2B820-2B91F"
+)
+LOWERCASE = "A7DD A7E2 AB6C-AB6D 1DF40-1DF7E"
 
 
 class CodePoints:

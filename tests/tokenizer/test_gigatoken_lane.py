@@ -1,19 +1,21 @@
 """gigatoken gives the reference's ids, or is not used."""
 
 import random
-import sys
 import unicodedata
 
 import look_alikes
 import numpy as np
 import pytest
+import sentencepiece
 from hub_tokenizers import from_hub, sample_texts
-from look_alikes import BYTE_LEVEL_STEPS, SENTENCEPIECE_STEPS, add_token, assert_exact, encoder_of, spec_of
-from support import MARK
+from look_alikes import BYTE_LEVEL_STEPS, SENTENCEPIECE_STEPS, add_token, assert_exact, encoder_of, spec_of, sweep
+from support import MARK, prose
 
+import tok_assets
 from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.sources.documents import Texts
-from tok_assets.tokenizer import families, fast_lane
+from tok_assets.tokenizer.lanes import byte_level as families
+from tok_assets.tokenizer.lanes import gigatoken_lane
 from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, steps_of
 
 # Each probe merges with any byte beside it, unless a word ends there. So the ids show each character's class.
@@ -21,27 +23,6 @@ PROBES = [
     *((BYTE_LETTERS[probe], letter) for probe in b"a1!\t" for letter in BYTE_LETTERS.values()),
     *((letter, probe) for probe in "Bb" for letter in BYTE_LETTERS.values() if letter not in "a1!ĉ"),
 ]
-
-
-def sweep(spec, probe):
-    """Compare every code point in the contexts that `probe` makes. Returns how many runs of 64 were declined.
-
-    tokenizers 0.x is so slow that it gets the first two planes only.
-    """
-    encoder, n_declined = encoder_of(spec), 0
-    for plane in range(0, sys.maxunicode if IS_1X else 2 << 16, 1 << 16):
-        runs = ([chr(point) for point in range(first, first + 64)] for first in range(plane, plane + (1 << 16), 64))
-        runs = (run for run in runs if not "\ud800" <= run[0] < "\ue000")
-        if plane >> 16 not in (0, 1, 2, 3, 14):  # These planes hold no characters, so one context will do.
-            texts = ["a" + "a".join(run) for run in runs]
-        else:
-            texts = ["".join(probe(each) for each in run if each != "\uffff") for run in runs]
-        encoded, doubtful = encoder.lane.encode_batch(Texts.of([text.encode() for text in texts]))
-        n_declined += len(doubtful)
-        pairs = zip(np.split(encoded.tokens, encoded.docs[1:]), encoder.reference.encode(texts), strict=True)
-        for number, (found, expected) in enumerate(pairs):
-            assert np.array_equal(found[1:], expected) or number in doubtful, ascii(texts[number][:40])
-    return n_declined
 
 
 SWEPT = ["gpt2", "llama3", "cl100k", "qwen2", "qwen35", "gpt-oss", "tekken", "deepseek"]
@@ -56,7 +37,7 @@ def test_every_code_point_ends_words_as_in_the_reference(family):
 def test_every_family_is_swept():
     swept = [steps_of(BYTE_LEVEL_STEPS[family]["pre_tokenizer"])[:-1] for family in SWEPT]
     patterns = {tuple(step["pattern"]["Regex"] for step in steps) or (families.GPT2,) for steps in swept}
-    assert patterns == families.BYTE_LEVEL_FAMILIES.keys()
+    assert patterns == families.FAMILIES.keys()
 
 
 def test_every_code_point_is_normalized_as_in_the_reference():
@@ -84,11 +65,11 @@ def test_every_code_point_has_the_ids_of_a_sentencepiece_reference(family):
     ],
 )
 def test_hard_texts_have_the_references_ids(family, parses_special):
+    texts, n_declined = look_alikes.random_texts(9, 400 if IS_1X else 100), 0
     for seed in range(4):
         encoder = encoder_of(look_alikes.random_spec(family, seed), parses_special=parses_special)
-        texts = look_alikes.random_texts(seed, 400 if IS_1X else 100)
-        n_declined = assert_exact(encoder, texts)
-        assert 0 < n_declined < len(texts) / 2
+        n_declined += assert_exact(encoder, texts)
+    assert 0 < n_declined / (4 * len(texts)) < (0.7 if family == "mistral-v3" else 0.4)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama3", "mistral"])
@@ -116,6 +97,26 @@ def test_long_documents_take_the_lane_in_pieces(family, shrink):
     text = "<s>" + " and so ".join(look_alikes.random_texts(1, 60))
     pieces = list(encoder.encode_in_pieces(text.encode()))
     assert len(pieces) > 5 and np.concatenate(pieces).tolist() == encoder.reference.encode([text])[0].tolist()
+
+
+@pytest.mark.parametrize("has_prefix", [False, True])
+def test_a_model_file_with_pieces_of_its_own_takes_the_lane(tmp_path, has_prefix):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(prose(200)),
+        model_prefix=tmp_path / "own",
+        model_type="bpe",
+        vocab_size=600,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        add_dummy_prefix=has_prefix,
+        user_defined_symbols=["[edge]", "▁▁"],
+        minloglevel=2,
+        num_threads=1,
+    )
+    encoder = encoder_of(tok_assets.load_tokenizer(tmp_path / "own.model"))
+    assert assert_exact(encoder, prose(50)) == 0
+    assert_exact(encoder, look_alikes.random_texts(0, 400))
 
 
 def test_an_added_token_gets_the_librarys_id():
@@ -161,22 +162,22 @@ def extend_vocab(token):
                 0, {"type": "Digits", "individual_digits": True}
             ),
         ),
-        ("mistral", change_model(ignore_merges=True)),
+        ("always", change_model(ignore_merges=True)),
         ("mistral", lambda spec: spec.update(normalizer={"type": "NFKC"})),
         ("mistral", extend_vocab("<0x0A><0x0A>")),
         ("mistral", lambda spec: add_token(spec, "a", special=True)),
-        ("llama2", lambda spec: add_token(spec, "[x]", normalized=True)),
+        ("mistral-v3", lambda spec: spec["pre_tokenizer"].update(pattern={"Regex": "a|b+"})),
     ],
 )
 def test_other_tokenizers_are_kept_out(family, change):
     spec = spec_of(family, [("a", "b")], "ab")
-    assert isinstance(encoder_of(spec).lane, fast_lane.FastLane)
+    assert isinstance(encoder_of(spec).lane, gigatoken_lane.GigatokenLane)
     change(spec)
     assert encoder_of(spec).lane is None
 
 
 def test_the_cache_is_dropped_when_it_has_grown(monkeypatch):
-    monkeypatch.setattr(fast_lane, "MAX_CACHE_BYTES", 1 << 20)
+    monkeypatch.setattr(gigatoken_lane, "MAX_CACHE_BYTES", 1 << 20)
     encoder, generator = encoder_of(spec_of("gpt2", PROBES)), random.Random(0)
     first_engine = encoder.lane._engine
     for _ in range(6):
