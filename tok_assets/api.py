@@ -3,7 +3,7 @@
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -43,14 +43,14 @@ def refresh(config: str | Path | None = None, corpora: Iterable[str] = ()) -> No
 
 
 def load_tokenizer(name: str | Path | None = None, **options: Any) -> Tokenizer:
-    """A tokenizer by hub name or path; GPT-2 by default. `options` are the keys of `[tokenizer]`."""
+    """Load a tokenizer by hub name or path; GPT-2 by default. `options` are the keys of `[tokenizer]`."""
     from tok_assets.tokenizer.load import load
 
     return load(parse_table(TokenizerSettings, options | {"load": name and str(name)}, "tokenizer"), Path.cwd())
 
 
 def train_tokenizer(texts: Iterable[str], **options: Any) -> Tokenizer:
-    """A byte-level BPE. `options` are the keys of `[tokenizer]` and `[tokenizer.train]`."""
+    """Train a byte-level BPE on `texts`. `options` are the keys of `[tokenizer]` and `[tokenizer.train]`."""
     from tok_assets.tokenizer.train import train
 
     training = {key: options.pop(key) for key in TrainSettings.__dataclass_fields__ if key in options}
@@ -96,7 +96,7 @@ def pack(
 
 
 def _store(texts: Iterable[str], folder: Path, progress: Progress) -> Corpus:
-    """The texts as a corpus, which can be read again and by other processes."""
+    """Store the texts as a corpus, so that they can be read again, and by other processes."""
     with (folder / "texts.segment").open("wb") as file:
         writer, n_docs = SegmentWriter(file.fileno(), "texts.segment", Counter()), 0
         for batch in batched(_in_utf8(texts), lambda text: len(text) + 1, BLOCK_BYTES):
@@ -106,9 +106,20 @@ def _store(texts: Iterable[str], folder: Path, progress: Progress) -> Corpus:
         return assemble(Source("texts", ReadSettings()), folder, {"": [writer.finish()]})
 
 
+def _require_row_of_texts(texts: object) -> None:
+    """Refuse what can be iterated over, but would not give the texts, or not in a fixed order."""
+    if isinstance(texts, str | bytes | Path):
+        raise UserError("`texts` is one string or path, and not a row of documents. Put it in a list, as text.")
+    if isinstance(texts, Mapping):
+        raise UserError("`texts` is a dict, so its keys would be the documents. Pass `texts.values()`, or one value.")
+    if isinstance(texts, set | frozenset):
+        raise UserError("`texts` is a set, whose order differs from run to run. Pass `sorted(texts)`.")
+    if hasattr(type(texts), "columns") or hasattr(type(texts), "column_names"):  # pandas, Polars, Arrow and datasets.
+        raise UserError('`texts` is a table. Pass the column that holds the text, as strings: `texts["text"]`.')
+
+
 def _in_utf8(texts: Iterable[str]) -> Iterator[bytes]:
-    if isinstance(texts, str):
-        raise UserError("`texts` is one string, so each letter would be a document. Put it in a list.")
+    _require_row_of_texts(texts)
     for number, text in enumerate(texts):
         try:
             yield b"" if text is None else str.encode(text)

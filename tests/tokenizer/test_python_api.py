@@ -3,6 +3,7 @@
 import re
 
 import h5py
+import pyarrow
 import pytest
 from hub_tokenizers import GPT2, ROBERTA, folder_of, from_hub
 from support import MARK, REPOSITORY, SEPARATOR, jsonl, prose
@@ -41,6 +42,24 @@ def test_a_failed_pack_keeps_the_earlier_file(project):
     with pytest.raises(tok_assets.UserError, match="Text 1 is not a valid string"):
         tok_assets.pack(["a", 7], tokenizer, path)
     assert tok_assets.open(path).text(0) == "kettle" and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("texts", "words"),
+    [
+        ({"id": "text"}, "its keys"),
+        ({"a", "b"}, "sorted"),
+        (pyarrow.table({"text": ["a"]}), "a table"),
+        (b"a", "one string"),
+    ],
+)
+def test_what_is_no_row_of_texts_is_refused(project, texts, words):
+    tokenizer = tok_assets.load_tokenizer(project.root / "bytes.json")
+    with pytest.raises(tok_assets.UserError, match=words):
+        tok_assets.pack(texts, tokenizer, project.root / "a.h5")
+    with pytest.raises(tok_assets.UserError, match=words):
+        tok_assets.train_tokenizer(texts)
+    assert tok_assets.pack({"id": "text"}.values(), tokenizer, project.root / "a.h5").text(0) == "text"
 
 
 def test_the_manuals_snippets_run(project, monkeypatch):
