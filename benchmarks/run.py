@@ -20,10 +20,11 @@ from measure import HERE
 from paths import bpe, paths
 from scale import scale
 from training import loader
+from versions import versions
 
 SECTIONS = {
     section.__name__: section
-    for section in (headline, slow_tokenizers, after_build, paths, interfaces, loader, exports, bpe, scale)
+    for section in (headline, slow_tokenizers, versions, after_build, paths, interfaces, loader, exports, bpe, scale)
 }
 
 
