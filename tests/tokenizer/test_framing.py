@@ -88,6 +88,31 @@ def test_the_note_changes_no_fingerprint_and_is_added_to_a_tokenizer_that_was_st
     assert [origin.must_reload(TokenizerSettings(load="a"), each.facts) for each in (stored, noted)] == [True, False]
 
 
+def test_a_tokenizer_of_0_1_0_keeps_its_ids_until_a_build_and_then_in_history(project, load, monkeypatch):
+    right = load(GEMMA)
+    wrong = dataclasses.replace(right.facts, separator=260, separator_token="</s>", config="")
+    with monkeypatch.context() as patch:
+        patch.setattr("tok_assets.tokenizer.load.load", lambda *_: Tokenizer(right.json, wrong))
+        project.configure('[tokenizer]\nload = "tokenizer.json"').write({"a.txt": "a"}).build()
+    project.write({"a.txt": "b"}).refresh()
+    assert project.read("tokens/a.h5")["tokens"].tolist() == [260, 257, 98]
+    assert any("ids have changed" in notice for notice in project.build().notices)
+    assert project.read("tokens/a.h5")["tokens"].tolist() == [256, 257, 98]
+    (kept,) = (project.out / "history").glob("tokenizer-*.json")
+    assert load_tokenizer(kept).facts.opening == [260, 257]
+
+
+def test_the_config_in_the_build_folder_follows_the_tokenizer(project):
+    config = project.write({"a.txt": "a"}).out / CONFIG
+    project.build()
+    config.unlink()
+    assert not project.build().outcomes and json.loads(config.read_text())["eos_token"] == MARK
+    (project.root / "chat_template.jinja").write_text("{{ messages }}")
+    run = project.build()
+    assert json.loads(config.read_text())["chat_template"] == "{{ messages }}"
+    assert ([stage for stage, _ in run.outcomes], run.notices) == (["tokenizer"], [])
+
+
 def test_gemmas_html_tag_stays_a_token_of_text(load):
     assert load(GEMMA).encode("<s>a</s>").tolist() == [259, 97, 260]
     with pytest.raises(UserError, match="has no end-of-text token"):

@@ -3,8 +3,13 @@
 import subprocess
 import sys
 
+import datasets
+import pandas
+import pytest
 from support import TRAINED, jsonl, prose
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer
+
+import tok_assets
 
 
 def test_no_requirement_conflicts_with_the_trainers():
@@ -26,5 +31,15 @@ def test_the_commands_work_and_give_the_ids_of_transformers(project):
         "clean",
     ):
         project.command(*command.split())
-    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(project.out / "tokenizer.json"))
+    tokenizer = AutoTokenizer.from_pretrained(project.out)
     assert project.ids("a") == tokenizer(texts)["input_ids"]
+    assert tokenizer.eos_token_id == project.read("tokens/a.h5")["separator"]
+
+
+def test_pack_takes_a_column_and_refuses_a_table(project):
+    tokenizer, path = tok_assets.load_tokenizer(project.root / "bytes.json"), project.root / "a.h5"
+    dataset = datasets.Dataset.from_dict({"text": ["one", "two"]})
+    for table in (pandas.DataFrame({"text": ["one", "two"]}), dataset, dataset.to_iterable_dataset()):
+        with pytest.raises(tok_assets.UserError, match="is a table"):
+            tok_assets.pack(table, tokenizer, path)
+        assert tok_assets.pack(table["text"], tokenizer, path).text(1) == "two"

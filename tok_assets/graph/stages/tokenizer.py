@@ -7,10 +7,11 @@ import xxhash
 
 from tok_assets.errors import UserError, listing, printable
 from tok_assets.graph.run import Run
-from tok_assets.graph.stage import Stage
+from tok_assets.graph.stage import SHARED, Stage
 from tok_assets.graph.store import Store, write_bytes
 from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.settings import Settings
+from tok_assets.tokenizer.files import CONFIG
 from tok_assets.tokenizer.model import Facts, Tokenizer
 from tok_assets.tokenizer.origin import inputs_fingerprint, must_reload, settings_fingerprint
 
@@ -30,7 +31,7 @@ class _FitRecord(msgspec.Struct):
 
 
 class TokenizerStage(Stage[Fit]):
-    """The tokenizer that all corpora share, loaded or trained. A run that includes it is a build, and can change ids."""
+    """The tokenizer that all corpora share, loaded or trained. A run with it is a build, and can change ids."""
 
     name = "tokenizer"
     kinds = ("huggingface", "json")
@@ -89,9 +90,9 @@ class TokenizerStage(Stage[Fit]):
 
     def publish(self, run: Run, name: str, draft: Fit) -> Fit:
         path, json = self.path(run.store, name), draft.tokenizer.json
-        if path.exists() and (earlier := path.read_bytes()) != json:
-            kept = run.store.keep_in_history(path, _record_of(earlier))
-            run.progress.notice(f'The tokenizer and its ids have changed. To go back, set [tokenizer] load = "{kept}".')
+        if path.exists():
+            self._keep_if_replaced(run, draft.tokenizer)
+        path.with_name(CONFIG).unlink(missing_ok=True)  # After a kill, there must be no config for another tokenizer.
         # The record is named by the JSON's hash and comes first, so a kill between the two leaves a matching pair.
         run.store.write_state(
             record := _record_of(json), _FitRecord(draft.tokenizer.facts, draft.settings, draft.inputs)
@@ -100,7 +101,25 @@ class TokenizerStage(Stage[Fit]):
         for other in run.store.root.glob("state/tokenizer-*.record"):
             if other.stem != record:
                 other.unlink()
+        write_bytes(path.with_name(CONFIG), draft.tokenizer.config)
         return draft
+
+    def tidy(self, run: Run) -> None:
+        """Put the config back if it is missing or changed. That needs no new tokenizer."""
+        path, stored = run.store.root / CONFIG, run.stored(self.name)
+        if stored and not (path.exists() and path.read_bytes() == stored.tokenizer.config):
+            write_bytes(path, stored.tokenizer.config)
+
+    def _keep_if_replaced(self, run: Run, new: Tokenizer) -> None:
+        """Copy the stored tokenizer to history/, unless `new` gives the same ids."""
+        from tok_assets.tokenizer.describe import self_contained
+
+        path, stored = self.path(run.store, SHARED), run.stored(self.name)
+        if stored.tokenizer.fingerprint == new.fingerprint if stored else new.matches(path.read_bytes()):
+            return
+        json = self_contained(stored.tokenizer) if stored else path.read_bytes()
+        write_bytes(kept := run.store.keep_in_history(path, _record_of(json)), json)
+        run.progress.notice(f'The tokenizer and its ids have changed. To go back, set [tokenizer] load = "{kept}".')
 
     def load(self, store: Store, name: str) -> Fit | None:
         if not (path := self.path(store, name)).exists():
