@@ -9,7 +9,7 @@ from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats import FORMATS, function_named, json_records, text
 from tok_assets.sources.formats.fields import join_rows
 from tok_assets.sources.listing import File, is_remote
-from tok_assets.sources.opening import open_file, read_small
+from tok_assets.sources.opening import open_file, prefetch_small, read_small
 from tok_assets.sources.problems import BadInput, Problem
 from tok_assets.sources.settings import END_OF_TEXT, ReadSettings
 from tok_assets.sources.state import Reading, Slice
@@ -31,13 +31,14 @@ MAX_ARCHIVE_DEPTH = 3
 _OPENINGS = {re.compile(row.opening): row.advice for row in FORMATS.values() if row.opening}
 # A byte-order mark, a Git LFS pointer, JSON, or the opening of another format.
 _MAY_NOT_BE_TEXT = re.compile(
-    b"|".join([rb"\xef\xbb\xbf|version https:|\s*+[{\[]", *(each.pattern for each in _OPENINGS)])
+    b"|".join([rb"\xef\xbb\xbf|version https:|\s*+(\[\s*+)?\{", *(each.pattern for each in _OPENINGS)])
 )
 
 
 def read_files(address: str, files: list[File], reading: Reading, share: Slice | None = None) -> Iterator[Batch]:
     """The documents of some files, or of one file's slice. Small files that are one document each share a batch."""
     small_bytes = 0 if share or is_remote(address) else SMALL_BYTES
+    prefetch_small(address, [file for file in files if file.size < small_bytes])
     counts_bytes = share and (share.kind == "tar" or (share.kind in FORMATS and not FORMATS[share.kind].is_binary))
     stop = share.stop if share and counts_bytes else None
     texts: list[bytes] = []
