@@ -9,7 +9,19 @@ import pytest
 from export_files import datatrove_documents, ended, llmc_ids, megatron_documents, texts
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from training_files import BOS, PAD, SEP, as_lists, corpora, numbered, quick, start_tokens, stream, write_file
+from training_files import (
+    BOS,
+    PAD,
+    SEP,
+    as_lists,
+    byte_tokenizer,
+    corpora,
+    numbered,
+    quick,
+    start_tokens,
+    stream,
+    write_file,
+)
 
 from tok_assets.errors import UserError
 from tok_assets.exports import batch, run, scattered
@@ -218,7 +230,11 @@ def test_the_default_validation_share_of_llmc_grows_to_fill_a_batch(tmp_path, ex
 def test_trainers_that_assume_gpt_2_get_a_notice_for_any_other_separator(tmp_path, export, format):
     export(format, write_file(tmp_path / "a.h5", numbered(200)))
     assert "id 50256" in export.said and f"the separator is id {SEP}" in export.said
-    export(format, write_file(tmp_path / "a.h5", numbered(200), vocab_size=50_257, separator=50_256))
+    like_gpt_2 = byte_tokenizer()
+    like_gpt_2["model"]["vocab"]["<|endoftext|>"] = like_gpt_2["added_tokens"][0]["id"] = 50_256
+    export(
+        format, write_file(tmp_path / "a.h5", numbered(200), tokenizer=like_gpt_2, vocab_size=50_257, separator=50_256)
+    )
     assert not export.report.notices
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tok_assets.errors import UserError
 from tok_assets.exports.folder import NewExport, StoredExport, comparing, writing
@@ -13,13 +12,12 @@ from tok_assets.exports.report import Report
 from tok_assets.exports.scattered import warm_cache
 from tok_assets.exports.settings import ExportOptions
 from tok_assets.exports.splits import select
+from tok_assets.exports.tokenizer_files import add_tokenizer
+from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.training.mixture import Mixture
 from tok_assets.training.reader import TokenFile, require_one_vocabulary
 from tok_assets.training.settings import MixSettings
 from tok_assets.training.split import held_out_siblings
-
-if TYPE_CHECKING:
-    from tok_assets.tokenizer.model import Tokenizer
 
 
 def export(
@@ -31,7 +29,7 @@ def export(
     add_held_out: bool = True,
     workers: int | None = None,
     fingerprint: str = "",
-    tokenizer: "Tokenizer | None" = None,
+    tokenizer: Tokenizer | None = None,
     mix: MixSettings | Path | None = None,
 ) -> Report:
     """Write the corpora in `paths` to `out`, in place of any earlier export.
@@ -54,7 +52,7 @@ def verify_export(
     *,
     add_held_out: bool = True,
     workers: int | None = None,
-    tokenizer: "Tokenizer | None" = None,
+    tokenizer: Tokenizer | None = None,
     mix: MixSettings | Path | None = None,
 ) -> None:
     """Compare each byte in `out` with what `export` would write. A fault raises `Damaged`, and makes it stale.
@@ -84,7 +82,7 @@ def _write(
     folder: NewExport | StoredExport,
     options: ExportOptions,
     workers: int | None,
-    tokenizer: "Tokenizer | None",
+    tokenizer: Tokenizer | None,
     mix: MixSettings | Path | None,
 ) -> Report:
     target, write = FORMATS[format], import_module(f"tok_assets.exports.formats.{format}").write
@@ -97,5 +95,6 @@ def _write(
         warm_cache([file.mapped for file in files])
     jobs = (Job(selection, folder, options, workers, notices.append) for selection in selections)
     written = tuple(file for job in jobs for file in write(job))
+    notices += add_tokenizer(folder, files[0], tokenizer, target)
     taken = tuple(row for selection in selections for row in selection.taken())
     return Report(written, taken, tuple(dict.fromkeys(notices)))

@@ -53,7 +53,7 @@ class ExportOptions:
         default=False, metadata={"help": "text: accept what a tokenizer that changes text, such as BERT's, decodes."}
     )
     tokenizer_name: str = field(
-        default="", metadata={"help": "datatrove: the name in the metadata. Default: the hub name, or tokenizer.json."}
+        default="", metadata={"help": "datatrove: the name in the metadata. Default: the hub name, or the folder."}
     )
 
     def __post_init__(self) -> None:

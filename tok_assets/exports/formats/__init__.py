@@ -25,7 +25,7 @@ FORMATS = {
     "llmc": Format(read_in_order=True, needs_validation=True, needs_whole_batch=True),
     "datatrove": Format(read_in_order=True, finds_eos_token=True),
     "olmo": Format(),
-    "parquet": Format(packs_rows=True),
+    "parquet": Format(finds_eos_token=True, packs_rows=True),
     "npy": Format(cuts_documents=True),
     "examples": Format(),
     "text": Format(),

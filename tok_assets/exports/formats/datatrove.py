@@ -6,12 +6,16 @@ Each split has its own folder, because datatrove reads every file in the one tha
 
 from collections.abc import Iterator
 
+from tok_assets.errors import UserError
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Written
 
 
 def write(job: Job) -> Iterator[Written]:
-    first_line = f"{job.options.tokenizer_name or 'tokenizer.json'}|{job.selection.file.tokens.itemsize}"
+    tokenizer_name = job.options.tokenizer_name or str(job.folder.path.resolve())
+    if "|" in tokenizer_name or not tokenizer_name.isprintable():
+        raise UserError(f"datatrove's metadata cannot name the folder {tokenizer_name}. Set `tokenizer_name`.")
+    first_line = f"{tokenizer_name}|{job.selection.file.tokens.itemsize}"
     job.notify("Give the trainer the folder train/. In the folder above it, datatrove would read all splits.")
     for stem, batches in job.shards():
         name = f"{job.selection.name}/{stem}.ds"

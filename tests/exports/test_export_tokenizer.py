@@ -1,0 +1,51 @@
+import json
+
+import pytest
+from support import MARK, byte_tokenizer
+from training_files import write_file
+
+import tok_assets
+from tok_assets.tokenizer.spec import special_token
+
+CHAT_END = "<|im_end|>"
+
+
+@pytest.fixture
+def chat_model(project):
+    """A project whose tokenizer, like a chat model's, declares its end of turn as its end token."""
+    spec = byte_tokenizer()
+    spec["added_tokens"].append(special_token(CHAT_END, 257))
+    (folder := project.root / "model").mkdir()
+    (folder / "tokenizer.json").write_text(json.dumps(spec))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": CHAT_END, "chat_template": "{{ 1 }}"}))
+    return project.configure('[tokenizer]\nload = "model"\n[export]\nformats = ["megatron"]\n').write({"a.txt": "one"})
+
+
+def test_another_end_token_than_the_separator_is_pointed_out(chat_model):
+    notice = f"Documents end with {MARK}, but with the original tokenizer the trainer will look for {CHAT_END}."
+    assert notice in chat_model.command("build").said
+    assert notice in chat_model.command("export", "datatrove", "--out", "out").said
+    for folder in chat_model.root / "out", chat_model.out / "exports/megatron":
+        config = json.loads((folder / "tokenizer_config.json").read_text())
+        assert (config["eos_token"], config["chat_template"]) == (MARK, "{{ 1 }}")
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_the_folders_tokenizer_encodes_to_the_exported_ids(tmp_path, export, adaptive):
+    file = write_file(tmp_path / "a.h5", ["Año"], adaptive=adaptive)
+    export("megatron", file)
+    tokenizer = tok_assets.load_tokenizer(tmp_path / "out")
+    assert (tokenizer.encode("Año").tolist(), tokenizer.separator) == (file[0].tolist(), file.separator)
+    assert ("The ids are ranks" in export.said) == adaptive
+
+
+def test_a_users_tokenizer_files_stay(tmp_path, export):
+    file, out = write_file(tmp_path / "a.h5", ["one"]), tmp_path / "out"
+    out.mkdir()
+    (out / "tokenizer.json").write_text("copied in")
+    export("megatron", file)
+    (out / "tokenizer_config.json").write_text("edited")
+    export("megatron", write_file(tmp_path / "a.h5", ["two"]))
+    assert [(out / name).read_text() for name in ("tokenizer.json", "tokenizer_config.json")] == ["copied in", "edited"]
+    assert len(export.report.notices) == 2
+    assert "tokenizer.json is yours" in export.said
