@@ -188,10 +188,11 @@ def test_an_export_is_whole_whatever_else_the_folder_holds(tmp_path):
     assert readable(tmp_path) == OLD
 
 
-def test_a_folder_of_the_first_release_is_ours(tmp_path):
+def test_a_folder_of_the_first_release_is_ours_and_its_caches_are_not_trusted(tmp_path):
     (tmp_path / "train.bin").write_text("old")
     marks = {"train.bin": ["3:ec231130f9ee458f1d131e4d7a281b0e"]}
     (tmp_path / MANIFEST).write_text(json.dumps({"corpora": ["a"], "files": marks}))
     assert read_manifest(tmp_path).corpora == ["a"]
-    write(tmp_path, {"val.bin": "new"})
-    assert contents(tmp_path) == {"val.bin": "new"}
+    put(tmp_path, "train/cache/GPTDataset_indices/made from an earlier export")
+    write(tmp_path, {"train.bin": "old"})
+    assert contents(tmp_path) == {"train.bin": "old"}

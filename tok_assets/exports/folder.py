@@ -96,7 +96,8 @@ class NewExport:
         names = sorted({*old.files, *new.files})
         for name in names:
             self._require_ours(name)
-        changed = [name for name in names if not _are_equal(self.path / name, staged(name))]
+        # Beside a damaged export, or one of release 0.1.0, a cache may be out of date already.
+        changed = [name for name in names if not (old.is_whole and _are_equal(self.path / name, staged(name)))]
         if not changed:
             _write_manifest(self.path, new)
             return
