@@ -119,8 +119,9 @@ def test_a_removed_corpus_stays_in_the_exports_until_a_build(project):
         ("", "openai-community/gpt2"),
         ('[tokenizer]\nload = "some/model"\n', "some/model"),
         ('[export]\ntokenizer_name = "mine"\n', "mine"),
-        ('[export]\nids = "adaptive"\n', "tokenizer.json"),
-        (BYTES, "tokenizer.json"),
+        ('[export]\nids = "adaptive"\n', None),
+        ("[tokenizer]\nlowercase = true\n", None),
+        (BYTES, None),
     ],
 )
 def test_datatrove_names_a_tokenizer_from_the_hub(project, monkeypatch, settings, name):
@@ -129,7 +130,7 @@ def test_datatrove_names_a_tokenizer_from_the_hub(project, monkeypatch, settings
     project.configure(f'{settings}formats = ["datatrove"]').write({"a.txt": "one"}).build()
     project.command("export", "datatrove", "--out", "out")
     for folder in project.out / "exports/datatrove", project.root / "out":
-        assert (folder / "train/train.ds.metadata").read_text().startswith(f"{name}|2\n")
+        assert (folder / "train/train.ds.metadata").read_text().startswith(f"{name or folder.resolve()}|2\n")
 
 
 def test_the_readmes_first_screen_is_true(project, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from export_files import ended, megatron_documents, texts
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import BYTES, jsonl
 from training_files import corpora, numbered, quick, start_tokens, write_file
 
 from tok_assets.exports import selection
@@ -118,3 +119,27 @@ def test_short_documents_are_drawn_in_runs_and_still_come_apart(tmp_path, export
     assert sorted(order) == list(range(10_000))
     assert (abs(np.diff(order)) < 20).mean() < 0.03
     assert all(np.bincount(stretch // 2500, minlength=4).min() > 20 for stretch in np.split(order, 20))
+
+
+def test_the_command_and_a_refresh_follow_the_mixture_unless_a_corpus_is_named(project):
+    def shares(folder):
+        return tokens_by_letter("megatron", folder / "train.bin")
+
+    settings = f'{BYTES}[export]\nformats = ["megatron"]\n[mix]\ntokens = "1k"\n'
+    project.configure(f"{settings}weights = {{ a = 3, b = 1 }}").write({"a.txt": "a" * 9, "b.txt": "b" * 49}).build()
+    project.command("export", "megatron", "--out", "out")
+    assert shares(project.out / "exports/megatron") == shares(project.root / "out") == {"a": 750, "b": 250}
+    project.command("export", "megatron", "a", "b", "--out", "out", "--max-tokens", "0.03k")
+    assert shares(project.root / "out") == {"a": 5, "b": 25}
+    project.configure(f"{settings}weights = {{ a = 1, b = 1 }}").refresh()
+    assert shares(project.out / "exports/megatron") == {"a": 500, "b": 500}
+
+
+def test_validation_data_that_was_merged_into_training_is_no_longer_exported_as_such(project):
+    project.configure(f'{BYTES}[export]\nformats = ["megatron"]\n')
+    project.write({"a/train.jsonl": jsonl("one"), "a/validation.jsonl": jsonl("two")}).build()
+    (project.corpora / "a/validation.jsonl").unlink()
+    project.write({"a/train.jsonl": jsonl("one", "two")}).command("build")
+    project.command("export", "megatron", "a", "--out", "out")
+    for folder in project.out / "exports/megatron", project.root / "out":
+        assert {path.name: texts(path) for path in folder.glob("*.bin")} == {"train.bin": ["one", "two"]}

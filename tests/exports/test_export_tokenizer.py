@@ -1,7 +1,8 @@
 import json
+import shutil
 
 import pytest
-from support import MARK, byte_tokenizer
+from support import MARK, Project, byte_tokenizer
 from training_files import write_file
 
 import tok_assets
@@ -49,3 +50,15 @@ def test_a_users_tokenizer_files_stay(tmp_path, export):
     assert [(out / name).read_text() for name in ("tokenizer.json", "tokenizer_config.json")] == ["copied in", "edited"]
     assert len(export.report.notices) == 2
     assert "tokenizer.json is yours" in export.said
+
+
+def test_a_managed_export_follows_the_tokenizers_config_and_its_own_folder(chat_model, tmp_path_factory):
+    chat_model.configure('[tokenizer]\nload = "model"\n[export]\nformats = ["datatrove"]\n').build()
+    (chat_model.root / "model/tokenizer_config.json").write_text(json.dumps({"chat_template": "{{ 2 }}"}))
+    chat_model.build()
+    assert "{{ 2 }}" in (chat_model.out / "exports/datatrove/tokenizer_config.json").read_text()
+
+    moved = Project(shutil.copytree(chat_model.root, tmp_path_factory.mktemp("moved"), dirs_exist_ok=True))
+    moved.configure((chat_model.root / "tok-assets.toml").read_text()).refresh()
+    folder = moved.out.resolve() / "exports/datatrove"
+    assert (folder / "train/train.ds.metadata").read_text().startswith(f"{folder}|2")

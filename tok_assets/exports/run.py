@@ -14,7 +14,6 @@ from tok_assets.exports.settings import ExportOptions
 from tok_assets.exports.splits import select
 from tok_assets.exports.tokenizer_files import add_tokenizer
 from tok_assets.tokenizer.model import Tokenizer
-from tok_assets.training.mixture import Mixture
 from tok_assets.training.reader import TokenFile, require_one_vocabulary
 from tok_assets.training.settings import MixSettings
 from tok_assets.training.split import held_out_siblings
@@ -30,12 +29,12 @@ def export(
     workers: int | None = None,
     fingerprint: str = "",
     tokenizer: Tokenizer | None = None,
-    mix: MixSettings | Path | None = None,
+    mix: MixSettings | None = None,
 ) -> Report:
     """Write the corpora in `paths` to `out`, in place of any earlier export.
 
     `add_held_out` also takes their held-out corpora, from the files that lie beside them. `fingerprint` is stored for
-    `stored_export` to give back. `tokenizer` is the build's. `mix` is the table `[mix]`, or the path of a mix.json.
+    `stored_export` to give back. `tokenizer` is the build's. `mix` is the table `[mix]`.
     """
     files = _open(format, paths, add_held_out)
     with writing(Path(out), fingerprint) as folder:
@@ -53,7 +52,7 @@ def verify_export(
     add_held_out: bool = True,
     workers: int | None = None,
     tokenizer: Tokenizer | None = None,
-    mix: MixSettings | Path | None = None,
+    mix: MixSettings | None = None,
 ) -> None:
     """Compare each byte in `out` with what `export` would write. A fault raises `Damaged`, and makes it stale.
 
@@ -83,13 +82,12 @@ def _write(
     options: ExportOptions,
     workers: int | None,
     tokenizer: Tokenizer | None,
-    mix: MixSettings | Path | None,
+    mix: MixSettings | None,
 ) -> Report:
     target, write = FORMATS[format], import_module(f"tok_assets.exports.formats.{format}").write
     notices: list[str] = []
     if options.packing != "none" and not target.packs_rows:
         notices.append(f"`packing` is for parquet only, and is not used for {format}.")
-    mix = Mixture.read(mix).settings if isinstance(mix, Path) else mix
     selections = select(files, target, options, mix, notices.append)
     if any(selection.is_scattered for selection in selections) and not options.max_tokens:
         warm_cache([file.mapped for file in files])

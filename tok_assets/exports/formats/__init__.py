@@ -13,6 +13,7 @@ class Format(NamedTuple):
     cuts_documents: bool = False  # A document ends at `max_seq_len`.
     packs_rows: bool = False  # It follows the option `packing`.
     finds_eos_token: bool = False  # The trainer takes the tokenizer's `eos_token` for the end of a document.
+    names_tokenizer: bool = False  # Its files hold `tokenizer_name`, or else the path of their own folder.
     caches: tuple[str, ...] = ()  # Globs of what trainers derive from a file, and would reuse after it has changed.
 
 
@@ -23,7 +24,7 @@ FORMATS = {
     "megatron": Format(finds_eos_token=True, caches=_MEGATRON_CACHES),
     "nanogpt": Format(needs_validation=True),
     "llmc": Format(read_in_order=True, needs_validation=True, needs_whole_batch=True),
-    "datatrove": Format(read_in_order=True, finds_eos_token=True),
+    "datatrove": Format(read_in_order=True, finds_eos_token=True, names_tokenizer=True),
     "olmo": Format(),
     "parquet": Format(finds_eos_token=True, packs_rows=True),
     "npy": Format(cuts_documents=True),

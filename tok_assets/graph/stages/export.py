@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.manifest import read_manifest, stored_export
 from tok_assets.exports.report import Report
 from tok_assets.exports.settings import EXPORT_VERSION
@@ -14,7 +15,7 @@ from tok_assets.graph.store import Store
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.runtime.fingerprints import fingerprint, non_default
 from tok_assets.settings import Settings
-from tok_assets.tokenizer.settings import DEFAULT_TOKENIZER
+from tok_assets.tokenizer.settings import DEFAULT_TOKENIZER, TokenizerSettings
 
 
 class Export(NamedTuple):
@@ -41,7 +42,11 @@ class ExportStage(Stage[Export]):
         return fingerprint(EXPORT_VERSION, self.format, options, mix)
 
     def fingerprint(self, run: Run, name: str) -> str:
-        return fingerprint(self.settings_version(), [(file.path.name, file.fingerprint) for file in self._files(run)])
+        files, fit = [(file.path.name, file.fingerprint) for file in self._files(run)], run.stored("tokenizer")
+        config = fit and (fit.tokenizer.facts.config, fit.tokenizer.facts.declared_end)
+        # Files that name their own folder are wrong once the project has moved.
+        named = FORMATS[self.format].names_tokenizer and (self._tokenizer_name(run) or bytes(run.store.root.resolve()))
+        return fingerprint(self.settings_version(), files, config, named)
 
     def why_stale(self, run: Run, name: str, stored: Export) -> str:
         return "not made from the arrays and options as they are now"
@@ -64,21 +69,29 @@ class ExportStage(Stage[Export]):
         verify_export(self.format, paths, self.path(run.store, name), **self.arguments(run))
 
     def arguments(self, run: Run) -> dict[str, Any]:
-        """What an export takes from the project. The hub's name goes along where it gives a trainer these very ids."""
-        options, table, fit = self.settings.export, self.settings.tokenizer, run.stored("tokenizer")
-        hub_name = table.load or DEFAULT_TOKENIZER
-        is_from_hub = not (
-            table.train or self.settings.resolve(hub_name).exists() or run.stages["tokenizer"].why_not_kept(run, fit)
-        )
-        if is_from_hub and options.ids == "plain" and not options.tokenizer_name:
-            options = dataclasses.replace(options, tokenizer_name=hub_name)
+        """What an export takes from the project."""
+        fit = run.stored("tokenizer")
         return {
-            "options": options,
+            "options": dataclasses.replace(self.settings.export, tokenizer_name=self._tokenizer_name(run)),
             "add_held_out": False,
             "workers": self.settings.compute.workers,
             "tokenizer": fit and fit.tokenizer,
             "mix": self.settings.mix if self.settings.mix.enabled else None,
         }
+
+    def _tokenizer_name(self, run: Run) -> str:
+        """The option `tokenizer_name`, or else the hub's name if that gives a trainer these ids and this end token."""
+        options, table, fit = self.settings.export, self.settings.tokenizer, run.stored("tokenizer")
+        hub_name = table.load or DEFAULT_TOKENIZER
+        is_as_on_the_hub = (
+            options.ids == "plain"
+            and table == TokenizerSettings(load=table.load, bos=table.bos, lossy=table.lossy)
+            and not self.settings.resolve(hub_name).exists()
+            and fit
+            and not run.stages["tokenizer"].why_not_kept(run, fit)
+            and fit.tokenizer.facts.declared_end in (None, fit.tokenizer.facts.separator_token)
+        )
+        return options.tokenizer_name or (hub_name if is_as_on_the_hub else "")
 
     def _files(self, run: Run) -> list[ArrayFile]:
         """A corpus whose source is gone stays in the exports, as its arrays stay, until a build or `clean`."""
