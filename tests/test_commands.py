@@ -11,7 +11,7 @@ import pytest
 from support import BIN, BYTES, MARK, REPOSITORY, jsonl
 
 from tok_assets.settings import parse_settings
-from tok_assets.tokenizer import load
+from tok_assets.tokenizer import files
 
 
 def test_build_shows_progress_and_a_summary_and_nothing_else(project):
@@ -125,7 +125,7 @@ def test_a_removed_corpus_stays_in_the_exports_until_a_build(project):
     ],
 )
 def test_datatrove_names_a_tokenizer_from_the_hub(project, monkeypatch, settings, name):
-    monkeypatch.setattr(load, "_download", lambda *_: project.root / "bytes.json")
+    monkeypatch.setattr(files, "_find_on_hub", lambda *_: files.Files(project.root / "bytes.json", lambda _: None))
     settings += "" if "[export]" in settings else "[export]\n"
     project.configure(f'{settings}formats = ["datatrove"]').write({"a.txt": "one"}).build()
     project.command("export", "datatrove", "--out", "out")
