@@ -10,11 +10,9 @@ from pathlib import Path
 import pytest
 from training_files import ROOT
 
-MANUAL = (ROOT / "docs/training.md").read_text()
 
-
-def snippets(language):
-    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+def snippets(language, page="training"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
 
 
 def run(folder, program, *arguments):
@@ -28,7 +26,7 @@ def run(folder, program, *arguments):
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     shutil.copytree(ROOT / "data/corpora", folder / "data/corpora")
-    (folder / "tok-assets.toml").write_text("[tokenizer.train]\nvocab_size = 2000\n")
+    (folder / "tok-assets.toml").write_text("[tokenizer.train]\nvocab_size = 2000\n" + snippets("toml", "mixtures")[0])
     run(folder, "tok-assets", "build")
     return folder
 
@@ -46,6 +44,14 @@ def test_the_python_snippets_run(project, monkeypatch, capsys):
     doc_ids = names["doc_ids"].tolist()
     expected = [[j <= i and doc_ids[j] == doc_id for j in range(len(doc_ids))] for i, doc_id in enumerate(doc_ids)]
     assert names["may_attend"].tolist() == expected
+
+
+def test_the_mixtures_snippets_run(project, monkeypatch):
+    monkeypatch.chdir(project)
+    names = {}
+    for snippet in snippets("python", "mixtures"):
+        exec(snippet, names)
+    assert names["loader"].position == names["state"]["position"] == pytest.approx(200_000 / 256, abs=3)
 
 
 def test_the_examples_loss_falls(project, monkeypatch, capsys):

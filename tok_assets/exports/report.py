@@ -48,11 +48,11 @@ class Report:
         files = [[file.name, f"{file.n_docs:,}", f"{file.n_tokens:,}"] for file in self.files]
         if (n_more := len(files) - MOST_LISTED_FILES) > 1:
             files[MOST_LISTED_FILES // 2 : -MOST_LISTED_FILES // 2] = [[f"({n_more:,} more)", "", ""]]
-        lines = [*_columns(corpora, n_left=2), "", *_columns([["file", "documents", "tokens"], *files], n_left=1)]
+        lines = [*columns(corpora, n_left=2), "", *columns([["file", "documents", "tokens"], *files], n_left=1)]
         return [*lines, "", *self.notices] if self.notices else lines
 
 
-def _columns(rows: Sequence[Sequence[str]], n_left: int) -> list[str]:
+def columns(rows: Sequence[Sequence[str]], n_left: int) -> list[str]:
     """Align the first `n_left` columns to the left, and the others, which hold numbers, to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     cells = ([(str.ljust if at < n_left else str.rjust)(row[at], n) for at, n in enumerate(widths)] for row in rows)

@@ -2,7 +2,7 @@
 
 corpus[p] ──► tokenizer ──► tokens[p] ──► counts[p] ──► rank_map ──► adaptive[p]
     └─────────────────────────▲   ├─────────────────────────────────────▲
-                                  └──► export_<format>
+                                  └──► mix ──► export_<format>
 """
 
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ from tok_assets.graph.stages.adaptive import AdaptiveStage
 from tok_assets.graph.stages.corpus import CorpusStage
 from tok_assets.graph.stages.counts import CountsStage
 from tok_assets.graph.stages.export import ExportStage
+from tok_assets.graph.stages.mix import MixStage
 from tok_assets.graph.stages.rank_map import RankMapStage
 from tok_assets.graph.stages.tokenizer import TokenizerStage
 from tok_assets.graph.stages.tokens import TokensStage
@@ -29,6 +30,7 @@ def stages_of(settings: Settings) -> list[Stage[Any]]:
         CountsStage(settings),
         RankMapStage(settings),
         AdaptiveStage(settings),
+        MixStage(settings),
         *(ExportStage(settings, format) for format in dict.fromkeys(settings.export.formats)),
     ]
 

@@ -56,6 +56,8 @@ class Mixture:
                 name: Portion(float(entry["share"]), int(entry["tokens"]), int(entry["corpus_tokens"]))
                 for name, entry in content["corpora"].items()
             }
+            if min(portion.corpus_tokens for portion in corpora.values()) < 1:
+                raise ValueError
             return cls(corpora, tuple(content["left_out"]), MixSettings(**content["settings"]))
         except OSError as error:
             raise UserError(f"{path}: {error.strerror}. {remake}") from None
@@ -71,29 +73,33 @@ class Mixture:
                 raise UserError(
                     f"{file.path} has changed since the mixture was planned: it has {file.n_tokens:,} tokens of "
                     f"{file.split} data, and had {self.corpora[name].corpus_tokens:,} of train data. "
-                    "Run `tok-assets refresh` to plan the mixture anew."
+                    "With [mix] set, run `tok-assets refresh` to plan the mixture anew."
                 )
         return files
 
 
 def plan_mixture(corpora: Mapping[str, Documents], settings: MixSettings) -> Mixture:
-    """Divide the budget among `corpora`, which are files or training sides of splits. Held-out corpora stay out.
+    """The mixture of `corpora`, which are files or training sides of splits."""
+    roles = {name: corpus.file.split for name, corpus in corpora.items()}
+    mixture = plan_from_sizes({name: corpus.n_tokens for name, corpus in corpora.items()}, roles, settings)
+    require_one_vocabulary([corpora[name].file for name in mixture.corpora])
+    return mixture
 
-    Without a budget, the mixture is the largest in which no corpus repeats.
-    """
-    sizes = {name: corpora[name].n_tokens for name in sorted(corpora) if corpora[name].file.split == "train"}
+
+def plan_from_sizes(n_tokens: Mapping[str, int], roles: Mapping[str, str], settings: MixSettings) -> Mixture:
+    """Divide the budget among the training corpora. Without a budget, take the most that repeats no corpus."""
+    sizes = {name: n_tokens[name] for name in sorted(roles) if roles[name] == "train"}
     for name, weight in (settings.weights or {}).items():
-        if name not in corpora:
+        if name not in roles:
             raise UserError(f"[mix] weights: there is no corpus `{name}`. {suggestion(name, sizes)}")
         if weight and not sizes.get(name):
-            cause = "has no documents" if name in sizes else f"is {corpora[name].file.split} data, which is held out"
+            cause = "has no documents" if name in sizes else f"is {roles[name]} data, which is held out"
             raise UserError(f"[mix] weights: `{name}` {cause}. Take it out of the weights.")
     # Exact fractions of the weights as they were written keep 0.1 of 1,000 tokens from becoming 99.
     given = settings.weights or sizes
     weights = {name: Fraction(str(given[name])) for name in sizes if given.get(name)}
     if not weights:
         raise UserError("[mix]: there is no training corpus to mix. Add text to a corpus and run `tok-assets build`.")
-    require_one_vocabulary([corpora[name].file for name in weights])
     total = sum(weights.values())
     shares = {name: weight / total for name, weight in weights.items()}
 

@@ -35,7 +35,7 @@ class ExportStage(Stage[Export]):
         super().__init__(settings)
         self.format, self.name = format, f"export_{format}"
         self.exported = "adaptive" if settings.export.ids == "adaptive" else "tokens"
-        self.inputs = (self.exported,)
+        self.inputs = (self.exported, "mix") if settings.mix.enabled else (self.exported,)
 
     def settings_version(self) -> str:
         options, mix = non_default(self.settings.export, but=("formats",)), non_default(self.settings.mix)
