@@ -48,3 +48,19 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("TOK_ASSETS_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def cli(project, capfd, monkeypatch):
+    """Runs a command in this process, which spares each call Dagster's start, and returns all that it printed."""
+    from tok_assets.cli import run_command
+
+    monkeypatch.chdir(project.root)
+
+    def call(*arguments, code=0):
+        returned = run_command(arguments)
+        said = "".join(capfd.readouterr())
+        assert returned == code, said
+        return said
+
+    return call

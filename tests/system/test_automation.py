@@ -101,6 +101,17 @@ def test_a_living_run_holds_the_sensor_back_and_a_killed_one_does_not(project, i
     assert instance.get_run_by_id(living.run_id).is_failure
 
 
+@pytest.mark.parametrize("end", [dg.DagsterRunStatus.CANCELED, dg.DagsterRunStatus.FAILURE])
+def test_a_run_that_was_stopped_is_asked_for_again_but_not_for_ever(project, instance, end):
+    project.write({"a.txt": "one"}).build()
+    daemon = Daemon(project, instance)
+    daemon.tick()
+    for _ in range(3):
+        [request] = daemon.tick()
+        instance.create_run_for_job(daemon.repository.get_job("refresh"), status=end, tags=request.tags)
+    assert daemon.tick() == "Failed, and waiting for the inputs to change: a."
+
+
 def test_the_schedule_refreshes_what_is_stale(project):
     project.configure(f'{BYTES}[refresh]\ncron = "0 3 * * *"\ntimezone = "Europe/Paris"\n')
     project.write({"a.txt": "one", "b.txt": "two"}).command("build")

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 from inspection import instance_of, leftovers, metadata
 from large_builds import assert_finished, assert_whole, building, wait_for_file
@@ -17,19 +18,25 @@ from tok_assets.runtime.pool import INLINE_BYTES
 
 
 def test_kills_leave_whole_files_and_no_workers_and_the_next_run_resumes(grown):
-    generator, codes = random.Random(4), []
-    for moment in ("corpus/a/*.partial", "corpus/a/*.partial", "work/tokens-*/*.h5", "work/*/adaptive-*.h5"):
+    generator = random.Random(4)
+    # Of the drafts in the scratch folder, only the adaptive file is large.
+    moments = [("corpus/a/*.partial", 0)] * 2 + [("work/tokens-*/*.h5", 0), ("work/scratch.*/*.h5", INLINE_BYTES)]
+    for pattern, n_bytes in moments:
         known = set(leftovers(grown))
+
+        def has_come(pattern=pattern, n_bytes=n_bytes, known=known):
+            with suppress(FileNotFoundError):
+                return any(path.stat().st_size >= n_bytes for path in set(grown.out.glob(pattern)) - known)
+
         with building(grown) as process:
-            wait_for(lambda: set(grown.out.glob(moment)) - known or process.poll() is not None, moment, 0.002)  # noqa: B023
-            time.sleep(generator.uniform(0, 0.01 if moment.startswith("corpus") else 0.2))
+            wait_for(lambda: has_come() or process.poll() is not None, pattern, 0.002)
+            time.sleep(generator.uniform(0, 0.01))
             process.kill()
-            codes.append(process.wait())
+            assert process.wait() == -signal.SIGKILL, f"the build ended before {pattern}"
             wait_for(lambda: not members_of(process), "the workers to end")
         assert_whole(grown)
         assert [path for path in known if path.exists() and path.suffix != ".h5" and path.name[0] != "."] == []
-        assert len([path for path in leftovers(grown) if path.suffix == ".h5"]) <= 2
-    assert codes.count(-signal.SIGKILL) >= 2  # A run may outpace a late moment.
+        assert len(list(grown.out.glob("work/tokens-*/*.h5"))) <= 2
     grown.command("build")
     assert_finished(grown)
     with instance_of(grown) as instance:
@@ -77,6 +84,17 @@ def test_a_disk_too_small_for_dagster_itself_is_named(project):
     assert done.returncode == 1, done.stderr
     assert "Traceback" not in done.stderr
     assert "is full." in done.stderr.splitlines()[-1]
+
+
+def test_a_writer_that_waited_lists_the_sources_afterwards(project):
+    with project.write({"a.txt": "one"}).open_run() as first:
+        first.hold()
+        with building(project) as second:
+            wait_for(lambda: "Another run is writing" in second.said(), "the build to wait")
+            project.write({"a.txt": "edited", "b.txt": "new"})
+            first.__exit__()
+            assert second.wait() == 0, second.said()
+    assert project.documents("a") + project.documents("b") == ["edited", "new"]
 
 
 def test_the_second_of_two_builds_waits(grown):

@@ -9,23 +9,8 @@ from inspection import failed_checks, instance_of, materialization, metadata, ov
 from support import BYTES, TRAINED, jsonl, prose
 
 from tok_assets import dagster_definitions
-from tok_assets.cli import run_command
 from tok_assets.defs.names import Names
 from tok_assets.defs.partitions import range_tags, sync_partitions
-
-
-@pytest.fixture
-def cli(project, capfd, monkeypatch):
-    """Runs a command in this process, which spares each call Dagster's start, and returns all that it printed."""
-    monkeypatch.chdir(project.root)
-
-    def call(*arguments, code=0):
-        returned = run_command(arguments)
-        said = "".join(capfd.readouterr())
-        assert returned == code, said
-        return said
-
-    return call
 
 
 def status(cli):
