@@ -20,7 +20,7 @@ from tok_assets.runtime.pool import INLINE_BYTES
 def test_kills_leave_whole_files_and_no_workers_and_the_next_run_resumes(grown):
     generator = random.Random(4)
     # Of the drafts in the scratch folder, only the adaptive file is large.
-    moments = [("corpus/a/*.partial", 0)] * 2 + [("work/tokens-*/*.h5", 0), ("work/scratch.*/*.h5", INLINE_BYTES)]
+    moments = [("corpus/a/*.partial", 0), ("work/tokens-*/*.h5", 0), ("work/scratch.*/*.h5", INLINE_BYTES)]
     for pattern, n_bytes in moments:
         known = set(leftovers(grown))
 

@@ -22,9 +22,8 @@ def open_run(config: str | Path | None, sources: Sequence[str] = (), *, forks: b
     for name, location in map(named_source, sources):
         table = settings.sources.corpus.get(name)
         if added.setdefault(name, location) != location or (table and table.source not in (None, location)):
-            raise UserError(
-                f"There is already a corpus `{name}`. Rename {without_password(location)}, or name it with [corpus.NAME]."
-            )
+            shown = without_password(location)
+            raise UserError(f"There is already a corpus `{name}`. Rename {shown}, or name it with [corpus.NAME].")
     with new_run(settings, added) as run:
         if forks:
             run.pool.fork_workers()

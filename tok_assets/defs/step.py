@@ -119,8 +119,8 @@ class Step:
     def _still_current(self, stages: list[str]) -> Iterator[Output[Any]]:
         """The stored outputs that are current, but that Dagster would show as failed or unsynced.
 
-        A build that stops leaves all that it planned as failed. And Dagster takes a shared output to be unsynced after a
-        change to any corpus, even one that it is not made from.
+        A build that stops leaves all that it planned as failed. And Dagster takes a shared output to be unsynced after
+        a change to any corpus, even one that it is not made from.
         """
         view, status = self.run.as_stored(), None
         for stage in (view.stages[each] for each in stages):

@@ -100,9 +100,8 @@ class Store:
                 f"The disk of {self.root} is full. Earlier outputs are whole. Free some space and run again; "
                 "finished parts are kept."
             )
-        return UserError(
-            f"{error.filename2 or error.filename or self.root}: {error.strerror or error}. Put that right and run again."
-        )
+        place = error.filename2 or error.filename or self.root
+        return UserError(f"{place}: {error.strerror or error}. Put that right and run again.")
 
 
 def write_bytes(path: Path, content: bytes) -> None:
