@@ -185,7 +185,7 @@ def _connect(url: str) -> tuple[Any, str]:
 @functools.cache
 def _s3_is_anonymous() -> bool:
     """Without credentials, requests go unsigned, which a public bucket accepts."""
-    from botocore.session import Session  # type: ignore[import-untyped]
+    from botocore.session import Session
 
     is_set = {"anon", "key", "username", "profile", "client_kwargs"} & fsspec.config.conf.get("s3", {}).keys()
     return not is_set and Session().get_credentials() is None

@@ -145,7 +145,7 @@ def is_utf8(encoding: str) -> bool:
 
 def as_utf8(stream: io.BufferedReader, reading: Reading) -> io.BufferedReader:
     """A file's stream in UTF-8, without a byte-order mark. Such a mark wins over the `encoding` in the settings."""
-    import webencodings  # type: ignore[import-untyped]
+    import webencodings
 
     declared = names.encoding_of(reading.file, reading.settings)
     marked = webencodings.decode(stream.peek()[:3], "windows-1252")[1].name  # This fallback means that it has no mark.

@@ -3,8 +3,8 @@
 import io
 from collections.abc import Iterator
 
-from warcio.archiveiterator import WARCIterator  # type: ignore[import-untyped]
-from warcio.exceptions import ArchiveLoadFailed  # type: ignore[import-untyped]
+from warcio.archiveiterator import WARCIterator
+from warcio.exceptions import ArchiveLoadFailed
 
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats import FORMATS
