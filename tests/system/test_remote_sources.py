@@ -194,6 +194,17 @@ def test_a_hub_dataset_costs_two_calls_and_each_byte_about_once(project, hub, mo
     assert len(hub.calls) == 2 and sum(hub.sent) < 200
 
 
+def test_a_command_lists_a_hub_dataset_once(project, hub):
+    from huggingface_hub import constants
+
+    hub.commits.append({"a.txt": b"one"})
+    project.configure(f'{BYTES}[corpus.web]\nsource = "hf://datasets/me/texts"\n')
+    for command in ("build", "refresh"):
+        hub.calls.clear()
+        project.command(command, env=os.environ | {"HF_ENDPOINT": constants.ENDPOINT, "HF_HUB_OFFLINE": "0"})
+        assert len(hub.calls) == 2 and project.documents("web") == ["one"], hub.calls
+
+
 def test_a_hub_source_may_be_a_folder_a_glob_a_file_or_a_revision(hub):
     hub.commits += [{"x/a.txt": b"old"}, {"a.txt": b"top", "x/a.txt": b"one", "x/y/b.txt": b"two", "x/z.txt": b""}]
     assert hub.build("texts/x") == hub.build("texts/x/**/*.txt") == ["one", "two"]
@@ -358,7 +369,7 @@ def test_nothing_that_a_command_prints_or_stores_holds_a_secret(project, locked)
     project.configure(f'{BYTES}[corpus.web]\nsource = "http://127.0.0.1:{locked.port}/a.txt?token=hunter2"\n')
     said = project.command("build", "--source", f"{host}/*.txt").said
     said += project.command("inspect", f"{host}/a.txt").said
-    said += project.command("build", "--source", f"{host}/bad.jsonl", code=1).said
+    said += project.command("build", "--source", f"{host}/*.txt", "--source", f"{host}/bad.jsonl", code=1).said
     assert project.documents("web") == ["one"] and "bad.jsonl:1" in said and "hunter2" not in said
     stored = [path for path in project.root.rglob("*") if path.is_file() and path.name != "tok-assets.toml"]
     assert any(path.suffix == ".db" for path in stored)

@@ -69,6 +69,8 @@ class CorpusStage(Stage[Corpus]):
         source = run.source(name)
         if not _has_its_segments(stored):
             return "damaged"
+        if not stored.manifest.location:
+            return "an earlier release read it"
         if stored.manifest.rules != source.rules:
             return "its read settings changed"
         if (earlier_files := stored.files()) is None:
