@@ -53,8 +53,8 @@ def engine_for(tokenizer: Tokenizer, options: TokensOptions, *, reference_only: 
 
 
 def reference_for(tokenizer: Tokenizer, options: TokensOptions) -> Reference:
-    """What gives the ids that must follow each document's separator and start token."""
-    return Reference(tokenizer.json, tokenizer.facts, parses_special=options.parses_special)
+    """Return this process's one reference, which gives the ids that must follow each separator and start token."""
+    return engine_for(tokenizer, options).new_encoder(tokenizer.json).reference
 
 
 def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> str:

@@ -15,7 +15,7 @@ from tok_assets.arrays.tokens import Ready, engine_for, tokens_attributes
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import DamagedFile
 from tok_assets.hdf5.file import Array, ArrayFile
-from tok_assets.hdf5.layout import COLUMNS, Ids, Int64s
+from tok_assets.hdf5.layout import COLUMNS, Int64s
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Progress
 from tok_assets.tokenizer.model import Tokenizer
@@ -79,19 +79,6 @@ def first_change(corpus: Corpus, tokens: ArrayFile) -> str:
             return f", from {_named(corpus, first_doc + at)} on"
         first_doc += part.n_docs
     return f": its source ends before document {first_doc}" if first_doc < n_stored else ""
-
-
-def reference_ids(
-    tokens: ArrayFile, tokenizer: Tokenizer, options: TokensOptions, texts: list[str], pool: Pool
-) -> list[Ids]:
-    """Encode `texts` with the reference on a worker, which keeps it for the next call."""
-    encode = functools.partial(reference_task, Encoding(Path(), engine_for(tokenizer, options), tokens))
-    (ids,) = pool.map(encode, [texts], in_threads=tokenizer.facts.needs_threads)
-    return ids
-
-
-def reference_task(encoding: Encoding, texts: list[str]) -> list[Ids]:
-    return encoding.encoder.reference.encode(texts)
 
 
 def compare_task(encoding: Encoding, adaptive: ArrayFile | None, task: Ready) -> tuple[Int64s, int] | Mismatch:

@@ -100,7 +100,6 @@ def run_command(argv: Sequence[str] | None = None) -> int:
 def prepare_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here multiplies matrices; its threads spin at start.
     collect_seldom()
-    sys.setswitchinterval(0.0005)  # The threads that feed the workers share the interpreter with Dagster's import.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with suppress(ValueError, OSError):  # An export holds every corpus open, and the usual limit is 1,024 files.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -2,9 +2,7 @@
 
 import ctypes
 import os
-import threading
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -80,26 +78,6 @@ def write_at(fd: int, data: Any, offset: int) -> None:
     while view.nbytes:
         n_bytes = os.pwrite(fd, view, offset)
         view, offset = view[n_bytes:], offset + n_bytes
-
-
-@contextmanager
-def syncing(path: Path, *, is_cache: bool = False) -> Iterator[None]:
-    """Keep the disk busy while others write to `path`, so that the sync at the end has little left to do."""
-    done = threading.Event()
-
-    def keep_syncing() -> None:
-        while not done.wait(0.05):
-            sync(path)
-
-    thread = ThreadPoolExecutor(1)
-    syncs = thread.submit(keep_syncing)
-    try:
-        yield
-    finally:
-        done.set()
-        thread.shutdown(wait=not is_cache)
-    if not is_cache:
-        syncs.result()  # A write error is reported to one sync only.
 
 
 def start_writing(fd: int, offset: int = 0, n_bytes: int = 0) -> None:

@@ -89,41 +89,28 @@ class Pool:
         return result
 
     def map(
-        self,
-        function: Callable[[Item], Result],
-        items: Iterable[Item],
-        is_trivial: Callable[[Item], bool] | None = None,
-        *,
-        in_threads: bool = False,
+        self, function: Callable[[Item], Result], items: Iterable[Item], *, in_threads: bool = False
     ) -> Generator[Result, None, None]:
-        """Results in order. Items are drawn only a little ahead, so memory stays flat; trivial ones stay here.
+        """Run one task for each item, and yield the results in order.
 
-        With `in_threads`, threads of this process stand in for workers on this machine.
+        Items are drawn only a little ahead, so memory stays flat. With `in_threads`, threads of the driver stand in
+        for the workers on this machine.
         """
-        return self._map(lambda: (in_threads and self._threads) or self._executor, function, items, is_trivial)
+        return self._map(lambda: (in_threads and self._threads) or self._executor, function, items)
 
-    def map_lightly(
-        self,
-        function: Callable[[Item], Result],
-        items: Iterable[Item],
-        is_trivial: Callable[[Item], bool] | None = None,
-    ) -> Iterator[Result]:
+    def map_lightly(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`, but forked workers take even a little work. That pays where they need not load a tokenizer."""
-        return self._map(lambda: self._forked or self._executor, function, items, is_trivial)
+        return self._map(lambda: self._forked or self._executor, function, items)
 
     def _map(
-        self,
-        current_executor: Callable[[], Executor | None],
-        function: Callable[[Item], Result],
-        items: Iterable[Item],
-        is_trivial: Callable[[Item], bool] | None,
+        self, current_executor: Callable[[], Executor | None], function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Generator[Result, None, None]:
         running: deque[Future[Result]] = deque()
         try:
             for item in items:
                 if self._closed:
                     raise CancelledError
-                if (executor := current_executor()) is None or (is_trivial and is_trivial(item)):
+                if (executor := current_executor()) is None:
                     (future := Future[Result]()).set_result(function(item))
                 else:
                     future = executor.submit(function, item)
@@ -144,13 +131,6 @@ class Pool:
                 if not self._closed:
                     with suppress(CancelledError):
                         future.exception()
-
-    def loading(self, items: Iterable[Item], load: Callable[[Item], None]) -> Iterator[Item]:
-        """The items for `map`, each with its input loaded while it waits its turn, so no worker waits for the disk."""
-        for item in items:
-            if self._executor and not self._scheduler:
-                load(item)
-            yield item
 
     def apart(self, work: Callable[[], Result], n_bytes: int) -> Result:
         """Run long work in a process of its own, so that Ctrl-C ends it at once and its memory is freed afterwards."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from tok_assets.arrays.options import TokensOptions, lost_bytes
 from tok_assets.arrays.tokens import is_resumable, reference_for, require_accepted, tokens_fingerprint, write_tokens
-from tok_assets.arrays.verify import compare_arrays, reference_ids
+from tok_assets.arrays.verify import compare_arrays
 from tok_assets.corpus.model import Corpus
 from tok_assets.graph.run import Run
 from tok_assets.graph.stage import Check
@@ -16,8 +16,7 @@ from tok_assets.graph.stages.array_stage import ArrayStage
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.runtime.files import make_folder
-from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Tokenizer
-from tok_assets.tokenizer.reference import Reference
+from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.training.reader import TokenFile
 
 SAMPLE_DOCS = 8
@@ -48,10 +47,7 @@ def sample_matches_reference(run: Run, name: str, file: ArrayFile) -> str | None
     texts = {number: text for number, text in texts.items() if len(text.encode()) < SAMPLE_TOKENS - 4}
     if not texts:
         return None
-    if reference := _local_reference(run, options):
-        encoded = reference.encode([*texts.values()])
-    else:
-        encoded = reference_ids(file, tokenizer, options, [*texts.values()], run.pool)
+    encoded = reference_for(tokenizer, options).encode([*texts.values()])
     for number, own_ids in zip(texts, encoded, strict=True):
         (ids, starts), expected = sample[number], np.append(tokenizer.facts.opening, own_ids)
         if len(expected) != starts[1] or not np.array_equal(ids[: len(expected)], expected[: len(ids)]):
@@ -83,8 +79,8 @@ class TokensStage(TokenFileStage):
     )
 
     def prepare(self, run: Run) -> None:
-        """A core may be idle while the corpora are read, and afterwards every check would wait for this."""
-        _local_reference(run, TokensOptions())
+        """Compile the reference while the corpora are read. Afterwards, all workers would wait for the check."""
+        reference_for(run.input("tokenizer").tokenizer, TokensOptions())
 
     def is_current(self, run: Run, name: str, stored: ArrayFile) -> bool:
         if is_current := super().is_current(run, name, stored):
@@ -125,11 +121,3 @@ def _sample(file: ArrayFile) -> dict[int, tuple[Ids, Int64s]]:
         start = int(np.clip(docs[0], 0, n_tokens - 1))
         sample[number] = file.read("tokens", start, min(start + SAMPLE_TOKENS, n_tokens)), docs - start
     return sample
-
-
-def _local_reference(run: Run, options: TokensOptions) -> Reference | None:
-    """None for a large tokenizer, which a worker has in memory already. With Dask, text stays off the network."""
-    tokenizer = run.input("tokenizer").tokenizer
-    if len(tokenizer.json) > LARGE_JSON_BYTES and not run.settings.compute.scheduler:
-        return None
-    return run.once(("reference", options.parses_special), lambda: reference_for(tokenizer, options))
