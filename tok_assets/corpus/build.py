@@ -47,6 +47,8 @@ def assemble(source: Source, folder: Path, groups: Groups) -> Corpus:
         tally.update(segment.tally)
         spans += [msgspec.structs.replace(span, first_line=first_line) for span in segment.spans]
     _refuse_unclear_archives(source, groups, tally)
+    if tally["conversations"] or tally["nothing to learn"]:
+        raise UserError(f"The corpus `{source.name}` holds conversations, which cannot be tokenized yet.")
     if source.settings.dedup:
         spans = drop_repeats(folder, spans)
     parts = [part for run in _runs(spans) if (part := _part(folder, run)).n_docs]

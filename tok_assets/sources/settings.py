@@ -35,6 +35,8 @@ class ReadSettings:
     held_out: bool = True
     dedup: bool = False
     special_tokens: Literal["parse", "text"] | None = None
+    chat_field: str | tuple[str, str] | None = None
+    train_on: Literal["assistant", "last", "all"] = "assistant"
 
     def __post_init__(self) -> None:
         for encoding in self.encoding.values() if isinstance(self.encoding, dict) else [self.encoding]:
@@ -48,6 +50,8 @@ class ReadSettings:
             raise UserError(f"format = {self.format!r:.80} is not valid. {suggestion(self.format, FORMATS)}")
         named = all(name > 0 if isinstance(name, int) else name for name in self.fields)
         require(named and bool(self.fields), "text_field takes a name, a column number from 1, or a list of them")
+        require(self.chat_field is None or all(self.chat_field or [""]), "chat_field takes a name, or a pair of them")
+        require(not (self.chat_field and self.join_rows), "conversations cannot be joined; set join_rows = false")
         require("\r" not in (self.marker or ""), "write a line end in `marker` as \\n")
         require(
             self.split == "file" or "\n" not in (self.marker or ""), 'a marker of several lines needs split = "file"'

@@ -54,6 +54,6 @@ class Reading:
     def reject_record(self, line: int, cause: str, fix: str) -> None:
         self.reject(Problem(self.file, line, cause, fix))
 
-    def pass_over(self, file: str, reason: str, line: int = 0) -> None:
-        self.tally["header rows" if line else "passed over"] += 1
+    def pass_over(self, file: str, reason: str, line: int = 0, *, counted_as: str = "") -> None:
+        self.tally[counted_as or ("header rows" if line else "passed over")] += 1
         self.report(Problem(file, line, reason))

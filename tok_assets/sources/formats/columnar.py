@@ -1,12 +1,14 @@
-"""Parquet, and Arrow files and streams. Only the text columns are decoded."""
+"""Parquet, and Arrow files and streams. Only the columns that are needed are decoded."""
 
+import functools
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tok_assets.sources import conversations
 from tok_assets.sources.archives import seekable
 from tok_assets.sources.division import slice_starts
 from tok_assets.sources.documents import Batch
@@ -35,13 +37,12 @@ def read_parquet(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]
         file = pq.ParquetFile(
             seekable(stream, reading), buffer_size=BLOCK_BYTES >> 2, pre_buffer=False, page_checksum_verification=True
         )
-        paths = _paths(file.schema_arrow, reading)
-        columns = list({path[0] for path in paths})
+        columns, read = _reader(file.schema_arrow, reading)
         for group in groups or range(file.num_row_groups):
             sizes = file.metadata.row_group(group)
             n_rows = min(max(sizes.num_rows * BLOCK_BYTES // max(sizes.total_byte_size, 1), 1), 1 << 14)
             for rows in file.iter_batches(n_rows, [group], columns, use_threads=False):
-                yield _texts(rows, paths, reading)
+                yield read(rows)
     except _ERRORS as error:
         raise reading.refusal(f"not a whole Parquet file ({error})", "Fetch the file again.") from None
 
@@ -53,13 +54,13 @@ def read_arrow(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
             batches = map(file.get_batch, range(file.num_record_batches))
         else:
             batches = file = pa.ipc.open_stream(_Gradual(stream))
-        paths = _paths(file.schema, reading)
+        columns, read = _reader(file.schema, reading)
         for whole in batches:
-            rows = whole.select(list({path[0] for path in paths}))
+            rows = whole.select(columns)
             rows.validate(full=True)  # The reader trusts the file's offsets, and a wrong one would crash the process.
             n_rows = max(rows.num_rows * BLOCK_BYTES // max(rows.nbytes, 1), 1)
             for start in range(0, rows.num_rows, n_rows):
-                yield _texts(rows.slice(start, n_rows), paths, reading)
+                yield read(rows.slice(start, n_rows))
     except _ERRORS as error:
         raise reading.refusal(f"not a whole Arrow file ({error})", "Fetch the file again.") from None
 
@@ -78,6 +79,38 @@ class _Gradual:
             blocks.append(block)
             n_bytes -= len(block)
         return b"".join(blocks)
+
+
+def _reader(schema: pa.Schema, reading: Reading) -> tuple[list[str], Callable[[pa.RecordBatch], Batch]]:
+    """The columns to decode, and what makes documents of some rows of them."""
+    has_text = column_number("text", schema.names) is not None
+    if fields := conversations.chat_fields(["text"] if has_text else schema.names, reading.settings):
+        for field in fields:
+            if field not in schema.names and field.partition(".")[0] not in schema.names:
+                raise reading.refusal(missing_field(field, schema.names)[0], "Correct chat_field.")
+        wanted = {*fields, *(field.partition(".")[0] for field in fields), *conversations.OTHER_FIELDS}
+        may_be_text = len(schema) == 1 and str(schema.types[0]) in _TEXT_TYPES and not reading.settings.chat_field
+        read = functools.partial(_conversations, fields=fields, may_be_text=may_be_text, reading=reading)
+        return [name for name in schema.names if name in wanted], read
+    paths = _paths(schema, reading)
+    return list({path[0] for path in paths}), lambda rows: _texts(rows, paths, reading)
+
+
+def _conversations(rows: pa.RecordBatch, fields: tuple[str, ...], may_be_text: bool, reading: Reading) -> Batch:
+    if may_be_text and not any(map(conversations.may_be_messages, rows.column(0).drop_null()[:1].to_pylist())):
+        return _texts(rows, [rows.schema.names], reading)
+    first_line, reading.n_lines = reading.n_lines + 1, reading.n_lines + rows.num_rows
+    records = (
+        {name: _as_json(value) for name, value in row.items()} for row in rows.to_pylist(maps_as_pydicts="lossy")
+    )
+    return conversations.batch_of(enumerate(records, first_line), fields, reading)
+
+
+def _as_json(value: Any) -> Any:
+    """Arrow gives every object in a column the keys of all, with nulls for those that it lacks. This removes them."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else _as_json(item) for key, item in value.items() if item is not None}
+    return [*map(_as_json, value)] if isinstance(value, list) else value
 
 
 def _paths(schema: pa.Schema, reading: Reading) -> list[list[str]]:

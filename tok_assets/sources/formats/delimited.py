@@ -13,11 +13,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from tok_assets.sources import conversations
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field
 from tok_assets.sources.settings import Field
 from tok_assets.sources.state import Reading
-from tok_assets.sources.streams import BLOCK_BYTES, after_last_line, chunks, first_bad_byte, only_utf8
+from tok_assets.sources.streams import BLOCK_BYTES, after_last_line, chunks, first_bad_byte, not_in_encoding, only_utf8
 
 MAX_CELL_BYTES = 64 << 20  # A quote that is never closed makes one cell of the rest, at eight times its size.
 
@@ -48,6 +49,7 @@ class Layout(NamedTuple):
     header_line: int
     width: int
     columns: list[int]
+    chat_fields: tuple[str, ...] = ()  # If the rows are conversations, `columns` has these fields.
 
 
 def read_tsv(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
@@ -67,7 +69,7 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
         if any(text.strip(f'{_DELIMITERS}" \t\n') for text in lines):
             raise reading.refusal(f"its first {len(sample):,} rows are empty", "Remove them.", 1)
         return
-    dialect, header, header_line, width, columns = layout
+    dialect, header, header_line, width, columns, chat_fields = layout
     if may_escape and dialect.delimiter == "\t":  # There, quotes that do not pair up would pass for text.
         for line in (line for line, text in enumerate(sample, 1) if '\\"' in text and _ESCAPED_CELL.search(text)):
             raise reading.refusal('a quoted cell holds \\"', f'{hint}If it is text, set escape = "".', line)
@@ -91,7 +93,12 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
             header = again
             reading.pass_over(reading.file, "the header again", line)
         else:
-            if len(columns) == 1:
+            if chat_fields:
+                texts.append(_conversation(cells, header, columns, chat_fields, line, reading))
+                if not texts[-1]:
+                    texts.pop()
+                    continue
+            elif len(columns) == 1:
                 texts.append(cells[columns[0]].encode("latin-1"))
             else:
                 texts.append(join_fields(cells[column].encode("latin-1") for column in columns))
@@ -101,6 +108,20 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
                 yield _checked(texts, starts, reading)
                 texts, starts, n_bytes = [], [], 0
     yield _checked(texts, starts, reading)
+
+
+def _conversation(
+    cells: list[str], header: list[str], columns: list[int], fields: tuple[str, ...], line: int, reading: Reading
+) -> bytes:
+    """The row as a document. It is empty if the row is left out."""
+    try:
+        values = [cell.encode("latin-1").decode() for cell in cells]
+    except UnicodeDecodeError:
+        reading.reject_record(line, *not_in_encoding(reading))
+        return b""
+    record = dict(zip((name.strip().casefold() for name in _names(header)), values, strict=False))
+    record |= {field: values[column] for field, column in zip(fields, columns, strict=True)}
+    return conversations.document_of(record, fields, line, reading) or b""
 
 
 def _sample(lines: Iterator[str]) -> list[str]:
@@ -196,10 +217,22 @@ def _find_layout(sample: list[str], is_tsv: bool, reading: Reading) -> Layout | 
     tables = {dialect: _first_rows(sample, dialect) for dialect in dialects.values()}
     if any(not rows and _is_sound(sample, dialect) for dialect, rows in tables.items()):
         return None
-    if settings.header is not False and any(isinstance(field, str) for field in settings.fields):
-        named = (_named_layout(dialect, rows, settings.fields) for dialect, rows in tables.items())
-        if found := [layout for layout in named if layout and (layout.width > 1 or layout.dialect == one_column)]:
-            return max(found, key=lambda layout: _credibility(layout, tables[layout.dialect], sample))
+
+    def by_names(fields: tuple[Field, ...]) -> Layout | None:
+        named = (_named_layout(dialect, rows, fields) for dialect, rows in tables.items())
+        found = [layout for layout in named if layout and (layout.width > 1 or layout.dialect == one_column)]
+        return max(found, key=lambda layout: _credibility(layout, tables[layout.dialect], sample), default=None)
+
+    has_names = settings.header is not False and any(isinstance(field, str) for field in settings.fields)
+    if has_names and not settings.chat_field and (layout := by_names(settings.fields)):
+        return layout
+    for shape in conversations.SHAPES if settings.header is not False else ():
+        if (fields := conversations.chat_fields(shape, settings)) and (layout := by_names(fields)):
+            below = [cells[0] for line, cells in tables[layout.dialect] if line > layout.header_line][:1]
+            if layout.width > 1 or settings.chat_field or any(map(conversations.may_be_messages, below)):
+                return layout._replace(chat_fields=fields)
+    if settings.chat_field:
+        raise reading.refusal(f"no header names {settings.chat_field!r}", "Correct chat_field.", 1)
     # Without a name to go by, commas in a TSV file are text.
     usable = [dialect for dialect, rows in tables.items() if rows and (dialect == one_column or not is_tsv)]
     if not usable:

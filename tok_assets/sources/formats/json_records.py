@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from tok_assets.runtime.pool import batched
-from tok_assets.sources import names
+from tok_assets.sources import conversations, names
 from tok_assets.sources.archives import read_whole
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import join_fields, missing_field, not_text
@@ -67,7 +67,7 @@ def borders(stream: io.BufferedReader, size: int, step: int, reading: Reading) -
 
 
 def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
-    decoder = _field_decoder(reading.settings.fields)
+    decoder = None if reading.settings.chat_field else _field_decoder(reading.settings.fields)
     for chunk in chunks(stream, after_last_line, reading):
         data, line = chunk.data, chunk.line
         try:
@@ -142,11 +142,19 @@ def _field_decoder(fields: tuple[Field, ...]) -> msgspec.json.Decoder[Any] | Non
 def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Reading, *, is_whole_file: bool) -> Batch:
     texts, lines = [], []
     fields = reading.settings.fields
-    decoder = _field_decoder(fields)
+    decoder = None if reading.settings.chat_field else _field_decoder(fields)
     for line, raw in records:
         try:
-            texts.append(_document(raw, fields, decoder))
-            lines.append(line)
+            if (text := _quick_text(raw, decoder)) is None:
+                record, _ = _decode(bytes(raw), _ANY.decode)
+                if isinstance(record, dict) and (chat := conversations.chat_fields(record, reading.settings)):
+                    advice = _records_advice(raw, reading) if is_whole_file else ""
+                    text = conversations.document_of(record, chat, line, reading, advice)
+                else:
+                    text = _document(record, fields)
+            if text is not None:
+                texts.append(text)
+                lines.append(line)
         except _BadRecord as error:
             cause, fix = error.args
             fix = _records_advice(raw, reading) + fix + _or_as_text(reading) if is_whole_file else fix
@@ -177,15 +185,15 @@ def _is_json_file(reading: Reading) -> bool:
     return names.extension(names.unwrap(reading.file)[0]) == "json" or reading.settings.format == "json"
 
 
-def _document(raw: bytes | msgspec.Raw, fields: tuple[Field, ...], decoder: msgspec.json.Decoder[Any] | None) -> bytes:
-    # The quick decoder does not check the other fields. It is tried here too, so that a record passes or fails
-    # whatever else is in its chunk.
-    if decoder:
-        try:
-            return (decoder.decode(raw).text or "").encode()
-        except ValueError:
-            pass
-    record, _ = _decode(bytes(raw), _ANY.decode)
+def _quick_text(raw: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[Any] | None) -> bytes | None:
+    """This checks no other field. Each record gets it, so that it passes or fails whatever else is in its chunk."""
+    try:
+        return (decoder.decode(raw).text or "").encode() if decoder else None
+    except ValueError:
+        return None
+
+
+def _document(record: Any, fields: tuple[Field, ...]) -> bytes:
     values = [record] if record is None or isinstance(record, str) else [_text(record, name) for name in fields]
     return join_fields([(value or "").encode() for value in values])
 
