@@ -87,7 +87,7 @@ def test_no_merge_reaches_a_special_token(family, ignore_merges):
 def test_published_tokenizers_take_the_lane(name):
     encoder = encoder_of(from_hub.__wrapped__(name))
     assert assert_exact(encoder, [*sample_texts(), "<think>  |||IP_ADDRESS||| [MASK] <|endoftext|>"]) == 0
-    assert_exact(encoder, look_alikes.random_texts(0, 300))
+    assert_exact(encoder, [*look_alikes.random_texts(0, 300), "[unused12] a", "[unused]", "\x01" * 9])
 
 
 @pytest.mark.parametrize("family", look_alikes.STEPS)

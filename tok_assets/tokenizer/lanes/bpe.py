@@ -65,7 +65,7 @@ class Bpe(NamedTuple):
             json = msgspec.json.encode(value)
             return msgspec.Raw(json.translate(swap) if swap else json)
 
-        model, added = self.spec["model"], added | {BORDER.decode(): self.border_id}
+        model, added = self.spec["model"], _quick_to_find(added, self.doubt_id) | {BORDER.decode(): self.border_id}
         options = {key: bool(model.get(key)) for key in ("byte_fallback", "ignore_merges")}
         return msgspec.json.encode(
             {
@@ -75,6 +75,22 @@ class Bpe(NamedTuple):
                 "model": {"vocab": swapped(self.vocab), "merges": swapped(model["merges"]), **options},
             }
         )
+
+
+def _quick_to_find(added: dict[str, int], doubt_id: int) -> dict[str, int]:
+    """Change the added tokens so that gigatoken picks its vectorized search, which doubles its speed for Pythia.
+
+    That search takes few tokens, so one doubtful stem stands for all placeholders. And with under four first bytes,
+    gigatoken would stop at each of them instead, which is slow if one is the space. So rare tokens are added.
+    """
+    for stem in ("[unused", "<unused"):
+        if any(token.startswith(stem) for token in added):
+            added = {token: token_id for token, token_id in added.items() if not token.startswith(stem)} | {
+                stem: doubt_id
+            }
+    if any(token.startswith(" ") for token in added):
+        added = added | {chr(byte) * 8: doubt_id for byte in range(1, 6)}
+    return added
 
 
 def _has_repeats(spec: Spec) -> bool:
