@@ -12,8 +12,9 @@ from tok_assets.errors import UserError, listing
 from tok_assets.sources.settings import END_OF_TEXT
 from tok_assets.tokenizer.declared import Declared
 from tok_assets.tokenizer.model import NOTE_KEY
+from tok_assets.tokenizer.post_processor import template_ids
 from tok_assets.tokenizer.settings import TokenizerSettings
-from tok_assets.tokenizer.spec import Spec, special_token, template, template_ids
+from tok_assets.tokenizer.spec import Spec, special_token, template
 
 END_OF_TEXT_TOKENS = f"{END_OF_TEXT} <|end_of_text|> <｜end▁of▁sentence｜> </s> <eos> [EOS] <EOS_TOKEN> [SEP]".split()
 END_OF_TURN_TOKENS = (

@@ -5,7 +5,7 @@ Tokenizers are changed as dicts and not through the library, because version 1.x
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -23,14 +23,6 @@ BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": Tr
 PREPEND_SPACE = {"type": "Prepend", "prepend": "▁"}  # Llama 2 and Mistral add their prefix space with this normalizer.
 
 _parse_shallow = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
-
-class TemplateIds(NamedTuple):
-    """The ids that a tokenizer's own template adds."""
-
-    starts: list[int]  # Before a text.
-    ends: list[int]  # After a text.
-    between: list[int]  # Only in a pair of texts.
 
 
 def parse_spec(json: bytes) -> Spec:
@@ -120,26 +112,6 @@ def template(single: Sequence[str | int], pair: Sequence[str | int], tokens: dic
     used = [item for item in (*single, *pair) if isinstance(item, int)]
     special = {tokens[item]: {"id": tokens[item], "ids": [item], "tokens": [tokens[item]]} for item in used}
     return {"type": "TemplateProcessing", "single": steps(single), "pair": steps(pair), "special_tokens": special}
-
-
-def template_ids(spec: Spec) -> TemplateIds:
-    single, pair = (_laid_out(spec.get("post_processor") or {}, key) for key in ("single", "pair"))
-    at = single.index(None)
-    starts, ends = ([n for n in side if n is not None] for side in (single[:at], single[at:]))
-    return TemplateIds(starts, ends, [n for n in pair if n is not None and n not in single])
-
-
-def _laid_out(processor: Spec, key: str) -> list[int | None]:
-    """Return the ids that a post-processor makes of a "single" text or a "pair", with None in a text's place."""
-    if "cls" in processor:
-        return [processor["cls"][1], None, processor["sep"][1]]
-    if key in processor:
-        tokens = [step.get("SpecialToken") for step in processor[key]]
-        return [n for token in tokens for n in (processor["special_tokens"][token["id"]]["ids"] if token else [None])]
-    ids: list[int | None] = [None]
-    for inner in processor.get("processors", ()):
-        ids = [n for item in _laid_out(inner, key) for n in (ids if item is None else [item])]
-    return ids
 
 
 def model_type(spec: Spec) -> str:

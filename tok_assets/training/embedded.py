@@ -6,6 +6,7 @@ from typing import Any
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids
+from tok_assets.tokenizer.post_processor import template_ids
 
 
 class EmbeddedTokenizer:
@@ -34,7 +35,7 @@ class EmbeddedTokenizer:
         """The ids that open and close a text: [CLS] and [SEP], or else those of the tokenizer's template."""
         start, end = self.special_id("[CLS]"), self.special_id("[SEP]")
         if start is None or end is None:
-            before, after = _template(self._description.get("post_processor") or {})
+            before, after, _ = template_ids(self._description)
             start = self._in_file(before[0]) if before else None
             end = self._in_file(after[-1]) if after else None
         return start, end
@@ -53,21 +54,3 @@ class EmbeddedTokenizer:
             model["dropout"] = None
         # With a normalizer, the library would spell added tokens as that leaves them.
         return Compiled(json.dumps(self._description | {"normalizer": None}).encode())
-
-
-def _template(processor: dict[str, Any]) -> tuple[list[int], list[int]]:
-    """The ids that a post-processor puts before and after a single text."""
-    before: list[int] = []
-    after: list[int] = []
-    if "cls" in processor:
-        return [processor["cls"][1]], [processor["sep"][1]]
-    for inner in processor.get("processors", ()):
-        inner_before, inner_after = _template(inner)
-        before, after = inner_before + before, after + inner_after
-    side = before
-    for piece in processor.get("single", ()):
-        if "SpecialToken" in piece:
-            side += processor["special_tokens"][piece["SpecialToken"]["id"]]["ids"]
-        else:
-            side = after
-    return before, after
