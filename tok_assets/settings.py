@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from tok_assets.arrays.settings import AdaptiveSettings
+from tok_assets.curate.settings import CurateSettings
 from tok_assets.errors import UserError, require, suggestion
 from tok_assets.exports.settings import ExportSettings
 from tok_assets.runtime.settings import ComputeSettings
@@ -48,6 +49,7 @@ class Settings:
     tokenizer: TokenizerSettings = field(default_factory=TokenizerSettings)
     read: ReadSettings = field(default_factory=ReadSettings)
     corpus: dict[str, CorpusSettings] = field(default_factory=dict)
+    curate: CurateSettings = field(default_factory=CurateSettings)
     adaptive: AdaptiveSettings = field(default_factory=AdaptiveSettings)
     mix: MixSettings = field(default_factory=MixSettings)
     export: ExportSettings = field(default_factory=ExportSettings)

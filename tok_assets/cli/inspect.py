@@ -69,6 +69,9 @@ def _describe(run: Run, source: Source, tokenizer: Tokenizer | None) -> bool:
         say(f"  {'error:      ' if stops else 'would skip  '} {problem}")
     if not stops:
         say(f"  estimate     {_estimate(run, seen, tokenizer)}")
+    if source is run.sources.get(source.name) and (curated := run.stored("curated", source.name)):
+        for line in run.stages["curated"].summary(run, source.name, curated):
+            say(f"  last build   {short(line.partition(': ')[2])}")
     return not stops
 
 

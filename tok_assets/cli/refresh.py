@@ -25,6 +25,7 @@ def refresh(config: str | Path | None, corpora: Sequence[str] = (), sources: Seq
         if not (is_first := run.never_fitted("tokenizer")):
             names = needing_refresh(run, status_of(run), names)
             failures = _refresh(run, names)
+            names = sorted(run.due("tokens"))  # Other corpora may have been brought along.
     if is_first:
         say("Nothing is built yet, so this is a build.")
         return build(config, sources)

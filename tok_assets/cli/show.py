@@ -23,7 +23,8 @@ def run(arguments: Namespace) -> None:
     with open_run(arguments.config, arguments.source) as run:
         if name not in run.store.names():
             raise UserError(f"No corpus `{name}` is built. {suggestion(name, run.store.names())}")
-        corpus, fit, stored = run.stored("corpus", name), run.stored("tokenizer"), run.stored("tokens", name)
+        curated, fit, stored = run.stored("curated", name), run.stored("tokenizer"), run.stored("tokens", name)
+    corpus = curated.corpus if curated else None
     either = TokensOptions("text"), TokensOptions("parse")
     versions = [tokens_fingerprint(corpus, fit.tokenizer, options) for options in either] if corpus and fit else []
     if not (corpus and fit and stored and stored.fingerprint in versions):

@@ -14,7 +14,7 @@ def summarize(run: Run, names: list[str]) -> None:
     shown = [stage for stage in ("tokens", "adaptive") if stage in run.stages]
     rows = [["corpus", "role", "documents", "tokens", "bytes/token", *(f"{stage} file" for stage in shown)]]
     for name in names:
-        corpus, n_tokens = run.stored("corpus", name), run.stored("tokens", name).places["tokens"].length
+        corpus, n_tokens = run.stored("curated", name).corpus, run.stored("tokens", name).places["tokens"].length
         figures = [f"{corpus.n_docs:,}", f"{n_tokens:,}", f"{corpus.n_bytes / n_tokens:.2f}" if n_tokens else "-"]
         paths = [short(run.stages[stage].path(run.store, name)) for stage in shown]
         rows.append([name, corpus.manifest.role, *figures, *paths])

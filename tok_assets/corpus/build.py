@@ -9,18 +9,15 @@ from pathlib import Path
 import msgspec
 
 from tok_assets.corpus import segments
-from tok_assets.corpus.dedup import drop_repeats
-from tok_assets.corpus.model import Corpus, Manifest, Part
+from tok_assets.corpus.model import Corpus, Manifest, Part, fingerprint_of
 from tok_assets.corpus.reports import made_printable, read_report
 from tok_assets.corpus.segments import Groups, Segment, Span
 from tok_assets.corpus.tasks import read_groups, stop_at
 from tok_assets.errors import UserError
-from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Progress
 from tok_assets.sources import names, roles
 from tok_assets.sources.discovery import Source, no_documents
-from tok_assets.sources.documents import BORDER
 from tok_assets.sources.problems import Problem
 from tok_assets.sources.selection import unpacked_copy_error
 
@@ -49,15 +46,11 @@ def assemble(source: Source, folder: Path, groups: Groups) -> Corpus:
     _refuse_unclear_archives(source, groups, tally)
     if tally["conversations"] or tally["nothing to learn"]:
         raise UserError(f"The corpus `{source.name}` holds conversations, which cannot be tokenized yet.")
-    if source.settings.dedup:
-        spans = drop_repeats(folder, spans)
-    parts = [part for run in _runs(spans) if (part := _part(folder, run)).n_docs]
-    tally["repeats"] = sum(span.n_docs for span in spans) - sum(part.n_docs for part in parts)
-    content = fingerprint([part.digest for part in parts])
+    parts = [Part.of(folder, run) for run in _runs(spans)]
     manifest = Manifest(
         source.signature,
         source.rules,
-        content,
+        fingerprint_of(parts),
         source.role,
         source.family,
         source.n_bytes,
@@ -119,14 +112,6 @@ def _runs(spans: list[Span]) -> Iterator[list[Span]]:
         run.append(span)
     if run:
         yield run
-
-
-def _part(folder: Path, spans: list[Span]) -> Part:
-    first = spans[0]
-    if len(spans) == 1 and not first.keep:
-        return Part(first.digest, first.n_docs, first.text_bytes - first.n_docs * len(BORDER), (first,))
-    index = Part(b"", 0, 0, tuple(spans)).index(folder)
-    return Part(segments.digest_of(index), len(index), int(index["size"].sum()), tuple(spans))
 
 
 def _refuse_unclear_archives(source: Source, groups: Groups, tally: Counter[str]) -> None:

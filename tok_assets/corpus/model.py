@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import msgspec
 import numpy as np
 
 from tok_assets.corpus import segments
 from tok_assets.corpus.segments import Groups, Index, Segment, Span
+from tok_assets.hdf5.layout import Int64s
+from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.sources.documents import BORDER, Document, Texts
 from tok_assets.sources.listing import File
 from tok_assets.sources.settings import Role
@@ -24,6 +27,24 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
     n_docs: int
     n_bytes: int
     spans: tuple[Span, ...]
+
+    @classmethod
+    def of(cls, folder: Path, spans: list[Span]) -> Self:
+        first = spans[0]
+        if len(spans) == 1 and not first.keep:
+            return cls(first.digest, first.n_docs, first.text_bytes - first.n_docs * len(BORDER), (first,))
+        index = cls(b"", 0, 0, tuple(spans)).index(folder)
+        return cls(segments.digest_of(index), len(index), int(index["size"].sum()), tuple(spans))
+
+    def without(self, folder: Path, numbers: Int64s) -> Self:
+        spans = []
+        for span in self.spans:
+            if len(own := numbers[(numbers >= 0) & (numbers < span.n_kept)]):
+                keep = np.zeros(span.n_docs, np.bool_)
+                keep[np.delete(np.arange(span.n_docs)[segments.kept_of(span)], own)] = True
+            spans.append(msgspec.structs.replace(span, keep=np.packbits(keep).tobytes()) if len(own) else span)
+            numbers = numbers - span.n_kept
+        return self.of(folder, spans)
 
     @property
     def is_long_document(self) -> bool:
@@ -40,6 +61,10 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
     def index(self, folder: Path) -> Index:
         indexes = [segments.read_index(folder, span)[0][segments.kept_of(span)] for span in self.spans]
         return segments.joined_index(indexes)
+
+
+def fingerprint_of(parts: list[Part]) -> str:
+    return fingerprint([part.digest for part in parts])
 
 
 class Manifest(msgspec.Struct, rename={"role": "split"}):
@@ -67,9 +92,30 @@ class Corpus:
     def fingerprint(self) -> str:
         return self.manifest.fingerprint
 
+    @functools.cached_property
+    def version(self) -> str:
+        """It also changes with the role, the settings and the places that the documents came from."""
+        return fingerprint(self.fingerprint, self.manifest.signature)
+
+    def with_parts(self, parts: list[Part]) -> "Corpus":
+        manifest = msgspec.structs.replace(self.manifest, parts=parts, fingerprint=fingerprint_of(parts))
+        return Corpus(self.name, self.folder, manifest)
+
+    def without(self, numbers: Int64s) -> "Corpus":
+        """The corpus less the documents with these rising numbers. A part that loses none keeps its digest."""
+        if not len(numbers):
+            return self
+        parts, start = [], 0
+        for part in self.manifest.parts:
+            low, high = numbers.searchsorted([start, start + part.n_docs])
+            if high - low < part.n_docs:
+                parts.append(part.without(self.folder, numbers[low:high] - start) if high > low else part)
+            start += part.n_docs
+        return self.with_parts(parts)
+
     @property
     def tally(self) -> Counter[str]:
-        """How many documents were empty, skipped or repeated, how many files passed over, and so on."""
+        """How many documents were empty or skipped, how many files passed over, and so on."""
         return Counter(self.manifest.tally)
 
     @functools.cached_property

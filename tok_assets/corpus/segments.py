@@ -51,7 +51,11 @@ class Span(msgspec.Struct, array_like=True, frozen=True, gc=False):
     digest: bytes  # The hash of its documents' hashes.
     ends_part: bool  # If only the segment ends here, the next segment's first span continues the part.
     first_line: int = 0  # In a later slice of a file, this is added to the lines in the index.
-    keep: bytes = b""  # With `dedup`, a bit for each document, if any is dropped.
+    keep: bytes = b""  # In a selection that drops any of its documents, a bit for each.
+
+    @property
+    def n_kept(self) -> int:
+        return int.from_bytes(self.keep).bit_count() if self.keep else self.n_docs
 
 
 class Segment(msgspec.Struct, array_like=True, gc=False):

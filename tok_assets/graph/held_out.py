@@ -1,28 +1,35 @@
 """Keeps data that was held out from becoming training data unnoticed. It goes by content, not by file names."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 import numpy.typing as npt
 
+from tok_assets.corpus.build import read_corpus
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.graph.run import Run
 from tok_assets.hdf5.file import ArrayFile
 
 Hashes = npt.NDArray[np.uint64]
-Read = Callable[[str], Corpus]  # Gives a corpus as its source stands today.
 
 SCAN_DOCS = 1 << 20
 
 
-def guard(run: Run, name: str, read: Read) -> None:
+def read_today(run: Run, name: str) -> Corpus:
+    """A corpus as its source stands. Its new segments are part of no output until a manifest names them."""
+    folder, earlier = run.stages["corpus"].path(run.store, name), run.stored("corpus", name)
+    return run.once(("read", name), lambda: read_corpus(run.source(name), folder, earlier, run.pool, run.progress))
+
+
+def guard(run: Run, name: str) -> None:
     """Stop a refresh of a corpus that gives up held-out documents to training, or takes them. A build says so."""
-    for held_out, training, n_docs in run.once("held-out moves", lambda: list(_moves(run, read))):
+    for held_out, training, n_docs in run.once("held-out moves", lambda: list(_moves(run))):
         move = f"{n_docs:,} documents that `{held_out}` held out are now training data in `{training}`"
         if run.is_build and name == training:
-            run.progress.notice(f"{move}.")
+            run.once(move, functools.partial(run.progress.notice, f"{move}."))
         elif not run.is_build and name in (held_out, training):
             raise UserError(
                 f"The corpus `{name}` is kept as it was: {move}. Undo the change, set `role`, or if it is meant, "
@@ -30,12 +37,17 @@ def guard(run: Run, name: str, read: Read) -> None:
             )
 
 
-def _moves(run: Run, read: Read) -> Iterator[tuple[str, str, int]]:
+def _moves(run: Run) -> Iterator[tuple[str, str, int]]:
     """Each held-out corpus that has lost documents, the training corpus that gained them, and their number."""
 
     def has_changed(name: str) -> bool:
         stored = run.stored("corpus", name)
         return name not in run.sources or not stored or not run.stages["corpus"].is_current(run, name, stored)
+
+    def may_have_gained(name: str) -> bool:
+        """A copy that was left out of training comes back once the held-out corpus no longer has it."""
+        curated = run.stored("curated", name)
+        return has_changed(name) or bool(curated and "held-out copy" in curated.record.counts)
 
     earlier = {name: file for name in run.store.names() if (file := run.stored("tokens", name))}
     was_trained_on = {name: file for name, file in earlier.items() if file.attributes["split"] == "train"}
@@ -43,10 +55,10 @@ def _moves(run: Run, read: Read) -> Iterator[tuple[str, str, int]]:
         lost = np.unique(earlier[held_out]["hashes"])
         if held_out in run.sources and held_out not in run.training_corpora:
             with suppress(UserError):  # If it cannot be read, any of its documents may have moved.
-                lost = lost[~_found(lost, _hashes_of_corpus(read(held_out)))]
-        for training in filter(has_changed, run.training_corpora if len(lost) else ()):
+                lost = lost[~_found(lost, _hashes_of_corpus(read_today(run, held_out)))]
+        for training in filter(may_have_gained, run.training_corpora if len(lost) else ()):
             with suppress(UserError):  # That error is the corpus's own, and stops it anyway.
-                gained = _found(lost, _hashes_of_corpus(read(training)))
+                gained = _found(lost, _hashes_of_corpus(read_today(run, training)))
                 if training in was_trained_on:
                     gained &= ~_found(lost, _hashes_of_file(was_trained_on[training]))
                 if gained.any():

@@ -37,6 +37,7 @@ class Run:
         self.progress = Progress()
         self.is_build = False
         self._selected: dict[str, set[str]] = {}  # The corpora, by stage.
+        self._along: dict[str, set[str]] = {}  # By stage, the corpora that may change with the selected ones.
         self._implied: set[str] = set()  # The stages that a fit needs, for all corpora.
         self._stored: dict[tuple[str, str], Any] = {}
         self._done: dict[Hashable, Future[Any]] = {}
@@ -85,8 +86,15 @@ class Run:
         """
         self.hold()
         self.is_build |= any(self.stages[stage].is_fit for stage in stages)
+        implied = {each for stage in stages for each in self.stages[stage].inputs if self.stages[each].is_implied}
+        stages, names = {*stages, *implied}, list(names)
         for stage in stages:
             self._selected.setdefault(stage, set()).update(names)
+        for stage in () if self.is_build else self.stages:
+            if self.stages[stage].is_partitioned and not stages.isdisjoint({stage, *self.stages[stage].inputs}):
+                others = self.stages[stage].brings_along(self, names)
+                for later in (each for each in {stage, *stages} if others and stage in self._with_inputs([each])):
+                    self._along.setdefault(later, set()).update(others)
         first_fits = [stage for stage in self._with_inputs(stages) if self.never_fitted(stage)]
         self._implied |= set(self.stages) if self.is_build else self._with_inputs(first_fits)
 
@@ -99,6 +107,17 @@ class Run:
 
     def due(self, stage: str, among: Collection[str] | None = None) -> list[str]:
         """The corpora for which the run brings this stage up to date. `among` narrows those that were selected."""
+        return [*self._surely_due(stage, among), *self._brought_along(stage)]
+
+    def _brought_along(self, stage: str) -> list[str]:
+        """The corpora that were not selected, but whose output has to change too. This waits for their drafts."""
+        if stage in self._implied or not self.stages[stage].is_partitioned:
+            return []
+        others = self._along.get(stage, set()) - self._selected.get(stage, set())
+        outputs = self.side_by_side(stage, lambda name: self.output(stage, name), others)
+        return sorted(name for name, future in outputs if future.exception() or future.result().is_draft)
+
+    def _surely_due(self, stage: str, among: Collection[str] | None = None) -> list[str]:
         if not self.stages[stage].is_partitioned:
             return [SHARED] if self._covers(stage, SHARED) else []
         if stage in self._implied:
@@ -106,6 +125,8 @@ class Run:
         return sorted(name for name in self._selected.get(stage, ()) if among is None or name in among)
 
     def _covers(self, stage: str, name: str) -> bool:
+        if name in self._along.get(stage, ()):
+            return True
         return stage in self._implied or (stage in self._selected and (name == SHARED or name in self._selected[stage]))
 
     def _with_inputs(self, stages: Iterable[str]) -> set[str]:
@@ -122,7 +143,7 @@ class Run:
     def as_stored(self) -> "Run":
         """A view of this run in which every input is the published one, and nothing is made."""
         view = copy.copy(self)
-        view._selected, view._implied, view.is_build = {}, set(), False
+        view._selected, view._along, view._implied, view.is_build = {}, {}, set(), False
         view._done = {key: self._done[key] for key in ("lock", "sources") if key in self._done}
         return view
 
@@ -192,7 +213,7 @@ class Run:
     def work_ahead(self) -> None:
         """Start on all that is due. Later calls then find their drafts made or under way."""
         for stage in self.stages.values():
-            if stage.works_ahead and (names := self.due(stage.name)):
+            if stage.works_ahead and (names := self._surely_due(stage.name)):
                 self.checked_outputs(stage.name, names)
                 self.side_by_side("prepare", lambda each: self.stages[each].prepare(self), [stage.name])
 

@@ -1,6 +1,6 @@
 """What a row of the table of stages declares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -54,6 +54,7 @@ class Stage(Generic[Value]):
     is_enabled = True
     is_partitioned = True
     is_fit = False  # A fit gives ids their meaning, so only a build may change it.
+    is_implied = False  # True if a run that selects a stage that reads this one takes it on too.
     works_ahead = True  # False if it needs its inputs at their published paths.
 
     def __init__(self, settings: Settings) -> None:
@@ -62,6 +63,10 @@ class Stage(Generic[Value]):
     def corpora(self, run: "Run") -> list[str]:
         """The corpora that a shared stage is made from."""
         return list(run.sources)
+
+    def brings_along(self, run: "Run", names: Collection[str]) -> list[str]:
+        """The corpora whose output here can change when these corpora do. A run keeps them up to date as well."""
+        return []
 
     def settings_version(self) -> str:
         """A fingerprint of a shared stage's settings. Dagster shows the asset as unsynced once it changes."""

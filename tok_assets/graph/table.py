@@ -1,8 +1,8 @@
 """The graph, written once. The assets, `status`, `verify`, `clean` and the work ahead of Dagster derive from it.
 
-corpus[p] ──► tokenizer ──► tokens[p] ──► counts[p] ──► rank_map ──► adaptive[p]
-    └─────────────────────────▲   ├─────────────────────────────────────▲
-                                  └──► mix ──► export_<format>
+corpus[p] ──► curated[p] ──► tokenizer ──► tokens[p] ──► counts[p] ──► rank_map ──► adaptive[p]
+                   └─────────────────────────▲   ├─────────────────────────────────────▲
+                                                 └──► mix ──► export_<format>
 """
 
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from tok_assets.graph.stage import Stage
 from tok_assets.graph.stages.adaptive import AdaptiveStage
 from tok_assets.graph.stages.corpus import CorpusStage
 from tok_assets.graph.stages.counts import CountsStage
+from tok_assets.graph.stages.curated import CuratedStage
 from tok_assets.graph.stages.export import ExportStage
 from tok_assets.graph.stages.mix import MixStage
 from tok_assets.graph.stages.rank_map import RankMapStage
@@ -25,6 +26,7 @@ def stages_of(settings: Settings) -> list[Stage[Any]]:
     """Each stage stands after its inputs. Those that the settings switch off are here too, for `clean`."""
     return [
         CorpusStage(settings),
+        CuratedStage(settings),
         TokenizerStage(settings),
         TokensStage(settings),
         CountsStage(settings),

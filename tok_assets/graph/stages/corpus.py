@@ -11,9 +11,9 @@ import msgspec
 
 from tok_assets.arrays.verify import first_change
 from tok_assets.corpus.build import read_corpus, report_of
-from tok_assets.corpus.dedup import repeated_share
 from tok_assets.corpus.model import Corpus, Manifest
 from tok_assets.corpus.segments import Segment, check_text, read_index
+from tok_assets.curate.exact import repeated_share
 from tok_assets.errors import UserError, listing, printable
 from tok_assets.graph import held_out, pictures
 from tok_assets.graph.added_sources import remember
@@ -21,7 +21,6 @@ from tok_assets.graph.run import Run
 from tok_assets.graph.stage import Check, Stage
 from tok_assets.graph.store import Store, read_record, write_record
 from tok_assets.runtime.files import atomic
-from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.progress import human_bytes
 from tok_assets.sources.problems import Problem
 
@@ -33,7 +32,6 @@ _SUFFIXES = (".segment", ".pack", ".report", ".partial")  # Format 1 named its s
 _LEFT_OUT = {
     "skipped": "unreadable, skipped",
     "empty": "empty",
-    "repeats": "repeats dropped",
     "passed over": "passed over",
     "header rows": "header or title rows",
     "markers": "markers taken as borders",
@@ -50,7 +48,9 @@ def no_skipped_records(run: Run, name: str, corpus: Corpus) -> str | None:
 
 
 def few_repeated_documents(run: Run, name: str, corpus: Corpus) -> str | None:
-    """At most 5% of the documents repeat an earlier one. Past 131,072 documents, this goes by a sample."""
+    """At most 5% of the documents repeat an earlier one, unless a rule drops those. A large corpus is sampled."""
+    if run.source(name).settings.dedup or (run.settings.curate.duplicates and corpus.manifest.role == "train"):
+        return None
     share = repeated_share(corpus)
     return f"{share:.0%} of the documents are repeats; dedup = true drops them" if share > MAX_REPEATED_SHARE else None
 
@@ -63,6 +63,8 @@ class CorpusStage(Stage[Corpus]):
     checks = (Check(no_skipped_records), Check(few_repeated_documents))
 
     def is_current(self, run: Run, name: str, stored: Corpus) -> bool:
+        if stored.tally["repeats"]:  # The first release dropped them here, and listed none.
+            return False
         return stored.manifest.signature == run.source(name).signature and _has_its_segments(stored)
 
     def why_stale(self, run: Run, name: str, stored: Corpus) -> str:
@@ -91,16 +93,11 @@ class CorpusStage(Stage[Corpus]):
             shrunk = f"from {human_bytes(earlier.manifest.source_bytes)} to {human_bytes(source.n_bytes)}"
             advice = source.error or f"Its source has shrunk {shrunk}. If that is meant, run `tok-assets build`."
             raise UserError(f"The corpus `{name}` is kept as it was. {advice}")
-        corpus = self._read(run, name)
-        held_out.guard(run, name, lambda other: self._read(run, other))
+        corpus = held_out.read_today(run, name)
+        held_out.guard(run, name)
         kept = {segment.name for segment in earlier.segments()} if earlier else set()
         reused_bytes = sum(span.text_bytes for each in corpus.segments() if each.name in kept for span in each.spans)
         return corpus, min(reused_bytes / max(corpus.n_bytes, 1), 1)
-
-    def _read(self, run: Run, name: str) -> Corpus:
-        """New segments go beside the stored ones. They are part of no output until the manifest names them."""
-        folder, earlier = self.path(run.store, name), run.stored(self.name, name)
-        return run.once(("read", name), lambda: read_corpus(run.source(name), folder, earlier, run.pool, run.progress))
 
     def publish(self, run: Run, name: str, draft: Corpus) -> Corpus:
         lines = (msgspec.json.encode(problem) + b"\n" for problem in report_of(run.source(name), draft))
@@ -133,15 +130,16 @@ class CorpusStage(Stage[Corpus]):
             folder.rmdir()
 
     def version(self, value: Corpus) -> str:
-        return fingerprint(value.fingerprint, value.manifest.role, value.manifest.family)
+        return value.version
 
     def verify(self, run: Run, name: str) -> None:
         """Read the source anew, and check the stored segments against their checksums."""
         stored, scratch = run.stored(self.name, name), run.store.scratch / f"verify-{name}"
         try:
             today = read_corpus(run.source(name), scratch, None, run.pool, run.progress)
-            if self.version(today) != self.version(stored):
-                where = first_change(today, run.stored("tokens", name))
+            if _content(today) != _content(stored):
+                is_whole = not run.stored("curated", name).record.counts
+                where = first_change(today, run.stored("tokens", name)) if is_whole else ""
                 raise UserError(f"The corpus `{name}` is out of date{where}. Run `tok-assets refresh`.")
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -162,6 +160,10 @@ class CorpusStage(Stage[Corpus]):
         counts = [f"{value.tally[key]:,} {words}" for key, words in _LEFT_OUT.items() if value.tally[key]]
         report = _report_path(run.store, name)
         return [f"{name}: {', '.join(counts)}{f'; see {report}' * report.exists()}"] * bool(counts)
+
+
+def _content(corpus: Corpus) -> tuple[str, ...]:
+    return corpus.fingerprint, corpus.manifest.role, corpus.manifest.family
 
 
 def _report_path(store: Store, name: str) -> Path:

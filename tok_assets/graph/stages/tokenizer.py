@@ -40,7 +40,7 @@ class TokenizerStage(Stage[Fit]):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.inputs = ("corpus",) if settings.tokenizer.train else ()
+        self.inputs = ("curated",) if settings.tokenizer.train else ()
         self._table = settings.tokenizer
 
     def corpora(self, run: Run) -> list[str]:
@@ -56,7 +56,7 @@ class TokenizerStage(Stage[Fit]):
         return settings_fingerprint(self._table)
 
     def fingerprint(self, run: Run, name: str) -> str:
-        corpora = run.inputs("corpus", self.corpora(run))
+        corpora = [curated.corpus for curated in run.inputs("curated", self.corpora(run))]
         return inputs_fingerprint(self._table, self.settings.root, [corpus.fingerprint for corpus in corpora])
 
     def is_current(self, run: Run, name: str, stored: Fit) -> bool:
@@ -77,7 +77,7 @@ class TokenizerStage(Stage[Fit]):
         if self._table.train:
             from tok_assets.tokenizer.train import train
 
-            corpora = run.inputs("corpus", self.corpora(run))
+            corpora = [curated.corpus for curated in run.inputs("curated", self.corpora(run))]
             advance = run.progress.expect("Training", n_bytes := sum(corpus.n_bytes for corpus in corpora))
             tokenizer = train(corpora, self.settings.tokenizer, run.pool, run.progress.notice)
             advance(n_bytes)

@@ -59,11 +59,11 @@ class TokenFileStage(ArrayStage):
     """What `tokens` and `adaptive` share, since their files read alike."""
 
     def facts(self, run: Run, name: str, value: ArrayFile) -> dict[str, object]:
-        n_tokens, corpus = value.places["tokens"].length, run.stored("corpus", name)
+        n_tokens, corpus = value.places["tokens"].length, run.input("curated", name).corpus
         preview = " ".join(map(str, value.read("tokens", 0, min(n_tokens, PREVIEW_TOKENS))))
         facts = {"documents": value.places["docs"].length, "tokens": n_tokens, "preview": preview}
         facts["bytes dropped"] = lost_bytes(value)
-        return facts | ({"bytes per token": round(corpus.n_bytes / n_tokens, 3)} if corpus and n_tokens else {})
+        return facts | ({"bytes per token": round(corpus.n_bytes / n_tokens, 3)} if n_tokens else {})
 
     def for_users(self, value: ArrayFile) -> TokenFile:
         return TokenFile(value.path)
@@ -73,7 +73,7 @@ class TokensStage(TokenFileStage):
     """The packed ids, with a separator before each document, and the position of each."""
 
     name = "tokens"
-    inputs = ("corpus", "tokenizer")
+    inputs = ("curated", "tokenizer")
     checks = tuple(
         Check(each, is_blocking=True) for each in (separators_in_place, ids_in_range, sample_matches_reference)
     )
@@ -91,7 +91,7 @@ class TokensStage(TokenFileStage):
         return tokens_fingerprint(*_inputs(run, name))
 
     def work(self, run: Run, name: str) -> tuple[ArrayFile, float]:
-        can_resume = is_resumable(run.input("corpus", name), run.pool)
+        can_resume = is_resumable(run.input("curated", name).corpus, run.pool)
         make_folder(folder := run.store.work_folder(self.name, name) if can_resume else run.store.scratch)
         return write_tokens(*_inputs(run, name), run.stored(self.name, name), folder, run.pool, run.progress)
 
@@ -109,7 +109,7 @@ class TokensStage(TokenFileStage):
 
 def _inputs(run: Run, name: str) -> tuple[Corpus, Tokenizer, TokensOptions]:
     options = TokensOptions(run.source(name).settings.special_tokens, run.settings.tokenizer.lossy)
-    return run.input("corpus", name), run.input("tokenizer").tokenizer, options
+    return run.input("curated", name).corpus, run.input("tokenizer").tokenizer, options
 
 
 def _sample(file: ArrayFile) -> dict[int, tuple[Ids, Int64s]]:

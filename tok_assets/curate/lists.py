@@ -1,0 +1,60 @@
+"""The Parquet file that lists each dropped document."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tok_assets.corpus import segments
+from tok_assets.corpus.model import Corpus
+from tok_assets.curate.rule import starts_of
+from tok_assets.curate.selection import Verdict
+from tok_assets.errors import printable
+from tok_assets.hdf5.layout import Int64s
+
+ROWS_AT_ONCE = 1 << 17
+DROPPED = pa.schema({"file": pa.string(), "line": pa.int64(), "rule": pa.string(), "match": pa.string()})
+
+
+def write_dropped(path: Path, verdicts: Sequence[Verdict]) -> None:
+    """The rows go by rule, and then in the corpus's order."""
+    with pq.ParquetWriter(path, DROPPED, compression="zstd") as writer:
+        for rule, corpus, drops in verdicts:
+            for at in range(0, len(drops.numbers), ROWS_AT_ONCE):
+                _, files, lines = _origins([corpus], drops.numbers[at : at + ROWS_AT_ONCE])
+                matches = pa.nulls(len(files), pa.string())
+                if drops.matches is not None:
+                    columns = _origins(drops.among, drops.matches[at : at + ROWS_AT_ONCE])
+                    matches = pc.binary_join_element_wise(*(column.cast(pa.string()) for column in columns), ":")
+                writer.write_table(pa.table([files, lines, pa.repeat(rule, len(files)), matches], DROPPED.names))
+
+
+def _origins(corpora: Sequence[Corpus], numbers: Int64s) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """The corpus, file and line of documents that are counted through all the corpora."""
+    order = numbers.argsort()
+    corpus_names: list[str] = []
+    files: list[str] = []
+    places, lines = np.empty_like(numbers), np.empty_like(numbers)
+    for corpus, span, wanted, rows in _by_span(corpora, numbers[order]):
+        index, names = segments.read_index(corpus.folder, span)
+        rows, own_files = np.arange(span.n_docs)[segments.kept_of(span)][rows], names.split(b"\0")
+        is_used = np.bincount(index["file"][rows]) > 0
+        places[order[wanted]] = len(files) + np.cumsum(is_used)[index["file"][rows]] - 1
+        lines[order[wanted]] = span.first_line + index["line"][rows]
+        files += [printable(os.fsdecode(own_files[at])) for at in np.flatnonzero(is_used)]
+        corpus_names += [corpus.name] * int(is_used.sum())
+    return pa.array(corpus_names).take(places), pa.array(files).take(places), pa.array(lines)
+
+
+def _by_span(corpora: Sequence[Corpus], numbers: Int64s) -> Iterator[tuple[Corpus, segments.Span, slice, Int64s]]:
+    """Each span that holds some of the rising numbers, which of them, and their places among its kept documents."""
+    spans = [(corpus, span) for corpus in corpora for part in corpus.manifest.parts for span in part.spans]
+    starts = starts_of([span.n_kept for _, span in spans])
+    cuts = numbers.searchsorted(starts)
+    for at in np.flatnonzero(np.diff(cuts)):
+        wanted = slice(cuts[at], cuts[at + 1])
+        yield *spans[at], wanted, numbers[wanted] - starts[at]

@@ -1,0 +1,128 @@
+"""Near-duplicates, by MinHash over word 5-grams.
+
+Two documents are candidates if one band of their signatures is equal. The later one is dropped only if their whole
+signatures then agree in at least the share `similarity`. A part's cache holds a key for each band and document, band
+by band, and then one byte of each value of each signature.
+"""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from tok_assets.corpus.model import Corpus, Part
+from tok_assets.curate import words
+from tok_assets.curate.cache import CHECKSUM_BYTES, cached_by_part
+from tok_assets.curate.hash_set import Hashes, HashSet
+from tok_assets.curate.rule import Context, Drops, by_corpus, starts_of
+from tok_assets.curate.words import Words, words_of_part
+from tok_assets.hdf5.layout import Int64s
+from tok_assets.runtime.fingerprints import fingerprint
+
+NGRAM = 5
+N_VALUES = 128
+PAIRS_AT_ONCE = 1 << 16
+
+_WEIGHTS = np.array([pow(0x9E3779B97F4A7C15, power + 1, 1 << 64) for power in range(8)], np.uint64)
+
+
+class Signatures(NamedTuple):
+    paths: list[Path]
+    starts: Int64s  # The number of each part's first document.
+    n_bands: int
+
+    def keys(self, band: int) -> Hashes:
+        keys = np.empty(self.starts[-1], np.uint64)
+        for path, start, stop in zip(self.paths, self.starts.tolist(), self.starts[1:].tolist(), strict=False):
+            with open(path, "rb", buffering=0) as file:
+                file.seek(CHECKSUM_BYTES + 8 * band * (stop - start))
+                file.readinto(keys[start:stop].data)
+        return keys
+
+    def of(self, numbers: Int64s) -> npt.NDArray[np.uint8]:
+        signatures, order = np.empty((len(numbers), N_VALUES), np.uint8), numbers.argsort()
+        cuts = numbers[order].searchsorted(self.starts)
+        for at in np.flatnonzero(np.diff(cuts)):
+            n_docs, wanted = int(self.starts[at + 1] - self.starts[at]), order[cuts[at] : cuts[at + 1]]
+            rows = numbers[wanted] - self.starts[at]
+            offset = CHECKSUM_BYTES + 8 * self.n_bands * n_docs + N_VALUES * rows[0]
+            stored = np.fromfile(self.paths[at], np.uint8, N_VALUES * (rows[-1] - rows[0] + 1), offset=offset)
+            signatures[wanted] = stored.reshape(-1, N_VALUES)[rows - rows[0]]
+        return signatures
+
+
+def near_duplicates(corpora: list[Corpus], context: Context) -> list[Drops]:
+    similarity = context.settings.similarity
+    n_bands = 16 if similarity >= 0.75 else 32  # Shorter bands let less similar pairs become candidates.
+    key, sign = fingerprint(words.VERSION, n_bands), functools.partial(_sign_part, n_bands)
+    paths = cached_by_part(corpora, context, "Signing", key, sign)
+    starts = starts_of([part.n_docs for corpus in corpora for part in corpus.manifest.parts])
+    compare = functools.partial(_similar_in_band, Signatures(paths, starts, n_bands), similarity)
+    matches = np.full(starts[-1], starts[-1])
+    for later, earlier in context.pool.map(compare, range(n_bands)):
+        matches[later] = np.minimum(matches[later], earlier)
+    numbers = np.flatnonzero(matches < starts[-1])
+    return by_corpus(corpora, numbers, matches[numbers])
+
+
+def _similar_in_band(signatures: Signatures, similarity: float, band: int) -> tuple[Int64s, Int64s]:
+    """Compare each document with the first that has its key, and failing that with the one before it.
+
+    Two comparisons for each document keep the time linear, however many documents share a key.
+    """
+    keys = signatures.keys(band)
+    ordered = np.sort(keys)
+    is_repeat = (ordered[1:] == ordered[:-1]) & (ordered[1:] != 0)
+    if not is_repeat.any():
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    repeated = HashSet.of(ordered[1:][is_repeat])
+    del ordered
+    steps = range(0, len(keys), PAIRS_AT_ONCE)
+    numbers = np.concatenate([at + repeated.find(keys[at : at + PAIRS_AT_ONCE])[0] for at in steps])
+    numbers = numbers[keys[numbers].argsort(kind="stable")]
+    is_first = np.append(True, np.diff(keys[numbers]) != 0)
+    del keys, repeated
+    places = np.flatnonzero(~is_first)
+    later, earlier = numbers[places], numbers[is_first][np.cumsum(is_first)[places] - 1]
+    is_similar = _agree(signatures, later, earlier, similarity)
+    again = np.flatnonzero(~is_similar & ~is_first[places - 1])
+    earlier[again] = numbers[places[again] - 1]
+    is_similar[again] = _agree(signatures, later[again], earlier[again], similarity)
+    return later[is_similar], earlier[is_similar]
+
+
+def _agree(signatures: Signatures, later: Int64s, earlier: Int64s, similarity: float) -> npt.NDArray[np.bool_]:
+    agree, order = np.empty(len(later), np.bool_), later.argsort()
+    for at in range(0, len(later), PAIRS_AT_ONCE):
+        pairs = order[at : at + PAIRS_AT_ONCE]
+        equal = signatures.of(later[pairs]) == signatures.of(earlier[pairs])
+        agree[pairs] = np.bitwise_count(equal.view(np.uint64)).sum(axis=1) >= similarity * N_VALUES
+    return agree
+
+
+def _sign_part(n_bands: int, folder: Path, part: Part) -> bytes:
+    values = np.full((part.n_docs, N_VALUES), 0xFFFFFFFF, np.uint32)
+    has_words = np.zeros(part.n_docs, np.bool_)
+    for some in words_of_part(folder, part):
+        rows = slice(some.first_doc, some.first_doc + len(some.starts) - 1)
+        np.minimum(values[rows], _min_hashes(some), out=values[rows])
+        has_words[rows] |= np.diff(some.starts) > 0
+    keys = values.reshape(part.n_docs, n_bands, -1) @ _WEIGHTS[: N_VALUES // n_bands]
+    keys[~has_words] = 0  # A document without words is like no other.
+    values *= np.uint32(0x9E3779B1)
+    return keys.T.tobytes() + (values >> 24).astype(np.uint8).tobytes()
+
+
+def _min_hashes(some: Words) -> npt.NDArray[np.uint32]:
+    from rensa import RMinHash
+
+    hashes, n_words = some.ngrams(NGRAM), np.diff(some.starts)
+    starts, n_words = some.starts[:-1][n_words > 0], n_words[n_words > 0]
+    for n in set(n_words[n_words < NGRAM].tolist()):  # A shorter document is one n-gram.
+        hashes[starts[n_words == n]] = some.ngrams(n)[starts[n_words == n]]
+    for back in range(1, NGRAM):  # Repeating a document's first n-gram blanks out those that pass its end.
+        hashes[starts + np.maximum(n_words - back, 0)] = hashes[starts]
+    matrix = RMinHash.digest_matrix_from_flat_token_hashes(hashes, some.starts.astype(np.uint64), N_VALUES, 0)
+    return np.array(matrix.to_rows(), np.uint32)

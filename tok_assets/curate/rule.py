@@ -1,0 +1,69 @@
+"""What a rule is given, and what it returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tok_assets.corpus.model import Corpus
+from tok_assets.curate.settings import CurateSettings
+from tok_assets.hdf5.layout import Int64s
+from tok_assets.runtime.pool import Pool
+from tok_assets.runtime.progress import Progress
+from tok_assets.sources.discovery import Source
+from tok_assets.sources.settings import ReadSettings
+
+
+class Drops(NamedTuple):
+    """The documents that one rule leaves out of one corpus."""
+
+    numbers: Int64s  # They rise, and count in the corpus that the rule was given.
+    matches: Int64s | None = None  # What each repeats. These count through all of `among`, one corpus after the other.
+    among: Sequence[Corpus] = ()
+    n_spared: int = 0  # So many were found but are kept.
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: CurateSettings
+    sources: dict[str, Source]
+    held_out: list[Corpus]  # As they were read, so that a rule of their own hides none of their documents.
+    caches: Path
+    scratch: Path
+    pool: Pool
+    progress: Progress
+    once: Callable[[Any, Callable[[], Any]], Any] = field(repr=False)  # It shares work among the corpora of a run.
+
+
+class Rule(NamedTuple):
+    """A rule that takes one corpus at a time."""
+
+    name: str
+    applies: Callable[[ReadSettings, CurateSettings], object]
+    find: Callable[[Corpus, Context], Drops]
+    needs_held_out: bool = False  # Such a rule leaves held-out corpora themselves alone.
+
+
+class SharedRule(NamedTuple):
+    """A rule that takes all training corpora at once, with the preferred ones first."""
+
+    name: str
+    applies: Callable[[CurateSettings], object]
+    find: Callable[[list[Corpus], Context], list[Drops]]
+
+
+def starts_of(sizes: Sequence[int] | Int64s) -> Int64s:
+    """Where each of several stretches starts, and where the last one ends."""
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def by_corpus(corpora: list[Corpus], numbers: Int64s, matches: Int64s) -> list[Drops]:
+    """Divide rising numbers that count through all the corpora."""
+    starts = starts_of([corpus.n_docs for corpus in corpora])
+    cuts = numbers.searchsorted(starts)
+    return [
+        Drops(numbers[low:high] - start, matches[low:high], corpora)
+        for start, low, high in zip(starts, cuts, cuts[1:], strict=False)
+    ]

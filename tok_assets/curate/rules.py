@@ -1,0 +1,16 @@
+"""The table of rules. Each sees only what those above it have kept, so a document is listed under one rule."""
+
+from tok_assets.curate import contamination, exact, near
+from tok_assets.curate.rule import Rule, SharedRule
+
+RULES = (
+    Rule("dedup", lambda read, _: read.dedup, exact.repeats),
+    Rule("held-out copy", lambda _, curate: not curate.keep_held_out_copies, exact.held_out_copies, True),
+    Rule("contaminated", lambda _, curate: curate.decontaminate, contamination.contaminated, True),
+)
+
+# These come last, so that no document is dropped in favour of a copy that another rule then drops too.
+SHARED_RULES = (
+    SharedRule("duplicate", lambda curate: curate.duplicates, exact.duplicates),
+    SharedRule("near-duplicate", lambda curate: curate.duplicates == "near", near.near_duplicates),
+)
