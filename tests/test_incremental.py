@@ -79,7 +79,7 @@ def test_an_edit_encodes_only_what_is_near_it(built, edit):
 def test_touching_or_copying_files_encodes_nothing(built):
     shutil.move(built.corpora, built.root / "old")
     shutil.copytree(built.root / "old", built.corpora, copy_function=shutil.copyfile)
-    assert set(built.build().outcomes) == {("corpus", "c")}
+    assert set(built.build().outcomes) == {("corpus", "c"), ("curated", "c")}
 
 
 def test_only_changed_files_are_opened(built, monkeypatch):

@@ -41,7 +41,7 @@ def test_a_long_repeat_is_dropped_and_a_long_blank_is_counted(project):
     files = {"1.md": LONG, "2.jsonl": jsonl(A, LONG, " " * 3000, B), "3.md": "\u3000 \n" * 2000, "4.md": C}
     run = project.configure(dedup=True).write(in_corpus(files)).build()
     assert project.documents("c") == [LONG, A, B, C]
-    assert (run.stored("corpus", "c").tally["repeats"], run.stored("corpus", "c").tally["empty"]) == (1, 2)
+    assert (run.stored("curated", "c").record.counts["dedup"], run.stored("corpus", "c").tally["empty"]) == (1, 2)
 
 
 def test_nothing_is_kept_of_a_long_document_that_goes_wrong_late(project):

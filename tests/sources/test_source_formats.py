@@ -200,7 +200,7 @@ def test_what_is_left_out_is_counted(project):
     files = {"a.jsonl": jsonl(A, "", None, " \u3000", B, A), "b.txt": f"{B}{MARK}{C}{MARK}", "c.txt": ""}
     run = project.configure(dedup=True).write(in_corpus(files) | {"other.txt": A}).build()
     tally = run.stored("corpus", "c").tally
-    assert (tally["empty"], tally["repeats"], tally["markers"]) == (4, 2, 2)
+    assert (tally["empty"], tally["markers"], run.stored("curated", "c").record.counts) == (4, 2, {"dedup": 2})
     assert (project.documents("c"), project.documents("other")) == ([A, B, C], [A])
 
 

@@ -16,6 +16,7 @@ from tok_assets.corpus.model import Part
 from tok_assets.curate.hash_set import Hashes
 from tok_assets.curate.rule import starts_of
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.sources import conversations
 from tok_assets.sources.documents import BORDER, Texts
 
 VERSION = (1, unicodedata.unidata_version)  # Raise the number when a text would get other hashes.
@@ -61,7 +62,14 @@ def words_of_part(folder: Path, part: Part) -> Iterator[Words]:
             stretch = segments.read_range(folder, span, start, min(start + SLICE_BYTES + OVERLAP_BYTES, part.n_bytes))
             yield from words_of_texts(Texts.of([stretch.decode(errors="ignore").encode()]))
     else:
-        yield from words_of_texts(part.read(folder)[0])
+        yield from words_of_texts(readable(part.read(folder)[0]))
+
+
+def readable(texts: Texts) -> Texts:
+    """The texts, with each conversation replaced by what its messages say."""
+    if conversations.MARK not in texts.data:
+        return texts
+    return Texts.of([conversations.words_of(text) for text in texts.each()])
 
 
 def words_of_texts(texts: Texts) -> Iterator[Words]:
