@@ -25,7 +25,7 @@ def test_refresh_hands_over_then_keeps_ids_and_stops_at_new_settings(project, cl
     before = project.outputs()
 
     project.write({"a/2.jsonl": jsonl("qzx " * 3000), "b.txt": "A newcomer."})
-    assert "corpus, tokens, counts, adaptive: new: 2.jsonl" in cli("status")
+    assert "corpus, curated, tokens, counts, adaptive: new: 2.jsonl" in cli("status")
     assert "warning: a: the head cluster covers" in cli("refresh", "a")
     now = status(cli)
     assert {name: corpus["current"] for name, corpus in now["corpora"].items()} == {"a": True, "b": False}
@@ -148,7 +148,7 @@ def test_a_refresh_of_a_range_goes_on_past_a_failure_and_reports_the_others(proj
     assert project.documents("b") == ["three"]
     reported = {(event.asset_key.path[0], event.partition) for event in result.get_asset_materialization_events()}
     reported -= {("tokenizer", None)}  # This instance had not heard of it.
-    assert reported == {(asset, "b") for asset in ("corpus", "tokens", "counts", "adaptive")}
+    assert reported == {(asset, "b") for asset in ("corpus", "curated", "tokens", "counts", "adaptive")}
 
 
 def test_a_fit_for_one_partition_reports_the_others_once(project):
@@ -158,6 +158,7 @@ def test_a_fit_for_one_partition_reports_the_others_once(project):
         "adaptive",
         "corpus",
         "counts",
+        "curated",
         "tokens",
     ]
 
