@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
@@ -24,6 +24,7 @@ FILE_NAME = "tok-assets.toml"
 CONFIG_VARIABLE = "TOK_ASSETS_CONFIG"
 
 Table = TypeVar("Table")
+Read = TypeVar("Read", bound=ReadSettings)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,30 @@ class Settings:
             else table
             for name, table in self.corpus.items()
         }
-        return SourceSettings(self.resolve(self.paths.corpora), self.build_folder, self.read, corpora)
+        corpora = {name: self._with_full_filter(table) for name, table in corpora.items()}
+        folders = self.resolve(self.paths.corpora), self.resolve(self.paths.build)
+        return SourceSettings(*folders, self._with_full_filter(self.read), corpora)
+
+    def _with_full_filter(self, table: Read) -> Read:
+        return dataclasses.replace(table, filter=str(self.resolve(table.filter))) if table.filter else table
+
+
+class TrialSettings(Settings):
+    """The settings of `build --sample`, whose outputs have a folder and a Dagster home of their own."""
+
+    @classmethod
+    def of(cls, settings: Settings, share: float) -> Self:
+        require(0 < share <= 1, "--sample must be above 0 and at most 1, such as 0.01")
+        tables: dict[str, Any] = {
+            "read": dataclasses.replace(settings.read, sample=settings.read.sample * share),
+            "corpus": {name: dataclasses.replace(t, sample=t.sample * share) for name, t in settings.corpus.items()},
+            "mix": dataclasses.replace(settings.mix, tokens=None),  # A sample could not fill the real budget.
+        }
+        return cls(**vars(settings) | tables)
+
+    @property
+    def build_folder(self) -> Path:
+        return super().build_folder / "sample"
 
 
 LoadSettings = Callable[[], Settings]

@@ -42,7 +42,11 @@ def make_parser() -> argparse.ArgumentParser:
     def add_corpora(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("corpora", metavar="CORPUS", nargs="*", help="default: all")
 
-    command("build", "build every corpus; the tokenizer and the rank map are refitted if their inputs changed")
+    command(
+        "build", "build every corpus; the tokenizer and the rank map are refitted if their inputs changed"
+    ).add_argument(
+        "--sample", metavar="SHARE", type=float, help="try this share of the documents, in the build folder's sample/"
+    )
     add_corpora(command("refresh", "bring corpora up to date; ids keep their meaning"))
     command("inspect", "show what a build would do").add_argument(
         "path", nargs="?", help="a source, or a corpus's name"

@@ -15,15 +15,17 @@ REPAIRS = 3  # For one file or corpus, which can be damaged in several places.
 
 
 def run(arguments: Namespace) -> None:
-    build(arguments.config, arguments.source, forks=True)
+    build(arguments.config, arguments.source, forks=True, sample=arguments.sample)
 
 
-def build(config: str | Path | None, sources: Sequence[str] = (), *, forks: bool = False) -> None:
+def build(
+    config: str | Path | None, sources: Sequence[str] = (), *, forks: bool = False, sample: float | None = None
+) -> None:
     """Damage is marked where it is found, so each further attempt makes that output anew."""
     found: Counter[Path] = Counter()
     while True:
         try:
-            with open_run(config, sources, forks=forks) as run:
+            with open_run(config, sources, forks=forks, sample=sample) as run:
                 _build(run)
             return summarize(run, list(run.sources))
         except Damaged as error:

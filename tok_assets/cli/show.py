@@ -10,6 +10,7 @@ from tok_assets.arrays.tokens import tokens_fingerprint
 from tok_assets.cli.common import open_run
 from tok_assets.cli.terminal import counted, say
 from tok_assets.errors import UserError, printable, suggestion
+from tok_assets.graph.stages.curated import DOCUMENTS
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.training.reader import TokenFile
 
@@ -34,7 +35,11 @@ def run(arguments: Namespace) -> None:
     text, file, line = corpus.document(number, None if arguments.all else MAX_BYTES)
     ids = TokenFile(stored.path)[number]
     shown = ids[: None if arguments.all else MAX_TOKENS].tolist()
-    say(f"{name}, document {number}: {file}:{line}, {counted(len(ids), 'token')}\n\n{text}\n")
+    say(f"{name}, document {number}: {file}:{line}, {counted(len(ids), 'token')}")
+    if curated and DOCUMENTS.format(name) in curated.record.lists:
+        for field, value in list(TokenFile(stored.path).origin(number).items())[2:]:
+            say(f"{field}: {value}")
+    say(f"\n{text}\n")
     print(_coloured(_pieces(fit.tokenizer, shown)))
     say(f"\n{' '.join(map(str, shown))}")
     if not arguments.all and (len(shown) < len(ids) or len(text.encode()) > MAX_BYTES - 4):

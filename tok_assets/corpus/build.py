@@ -22,21 +22,27 @@ from tok_assets.sources.problems import Problem
 from tok_assets.sources.selection import unpacked_copy_error
 
 
-def read_corpus(source: Source, folder: Path, earlier: Corpus | None, pool: Pool, progress: Progress) -> Corpus:
-    """Write the segments that `folder` lacks. The earlier corpus stays whole until the result's manifest is saved."""
+def read_corpus(
+    source: Source, folder: Path, earlier: Corpus | None, pool: Pool, progress: Progress, fields: tuple[str, ...] = ()
+) -> Corpus:
+    """Write the segments that `folder` lacks. The earlier corpus stays whole until the result's manifest is saved.
+
+    `fields` are stored beside each text. Those that the earlier corpus has stay, unless a new one is needed.
+    """
     if source.error:
         raise UserError(source.error)
     if source.settings.on_error == "fail" and (fault := next((each for each in source.left_out if each.fix), None)):
         raise stop_at(fault, source)
-    groups = _stored_groups(folder, earlier)
+    earlier = earlier if earlier and set(fields) <= set(earlier.manifest.fields) else None
+    groups, fields = _stored_groups(folder, earlier), earlier.manifest.fields if earlier else fields
     if missing := [key for key in source.groups if key not in groups]:
-        groups |= read_groups(source, missing, folder, pool, progress)
-    corpus = assemble(source, folder, {key: groups[key] for key in source.groups})
+        groups |= read_groups(source, missing, folder, pool, progress, fields)
+    corpus = assemble(source, folder, {key: groups[key] for key in source.groups}, fields)
     _refuse_faults(source, corpus)
     return corpus
 
 
-def assemble(source: Source, folder: Path, groups: Groups) -> Corpus:
+def assemble(source: Source, folder: Path, groups: Groups, fields: tuple[str, ...] = ()) -> Corpus:
     """The corpus that these segments make."""
     tally: Counter[str] = Counter("skipped" if problem.fix else "passed over" for problem in source.left_out)
     spans = []
@@ -58,6 +64,7 @@ def assemble(source: Source, folder: Path, groups: Groups) -> Corpus:
         groups,
         parts,
         source.location,
+        fields,
     )
     return Corpus(source.name, folder, manifest)
 

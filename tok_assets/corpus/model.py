@@ -1,12 +1,13 @@
 """A corpus as it is stored: its documents in order, in parts, and where each came from."""
 
 import functools
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -58,6 +59,13 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
         joined = Texts(b"".join(text.data for text in texts), np.concatenate([text.sizes for text in texts]))
         return joined, segments.joined_index(indexes)
 
+    def fields(self, folder: Path) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = []
+        for span in self.spans:
+            own, kept = msgspec.json.Decoder().decode_lines(segments.read_fields(folder, span)), segments.kept_of(span)
+            rows += own if isinstance(kept, slice) else itertools.compress(own, kept)
+        return rows
+
     def index(self, folder: Path) -> Index:
         indexes = [segments.read_index(folder, span)[0][segments.kept_of(span)] for span in self.spans]
         return segments.joined_index(indexes)
@@ -80,6 +88,7 @@ class Manifest(msgspec.Struct, rename={"role": "split"}):
     groups: Groups
     parts: list[Part]
     location: str = ""  # As `Source.location`. The first release did not store it.
+    fields: tuple[str, ...] = ()  # Those that are stored beside each text.
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 import xxhash
@@ -17,6 +18,7 @@ from tok_assets.runtime.files import start_writing, write_at
 from tok_assets.sources.documents import BORDER, Batch, Texts
 from tok_assets.sources.listing import File, columns_of
 
+_JSON = msgspec.json.Encoder(enc_hook=str)
 _FEW_TEXTS = 256  # A batch of up to this many texts waits for others, until they add up to `_FLUSH_BYTES`.
 _FLUSH_BYTES = 1 << 19
 _SPACES = [space.encode() for space in map(chr, range(0x3001)) if space.isspace()]  # There is none above U+3000.
@@ -31,7 +33,9 @@ class SegmentWriter:
     through `_write_piece` in place of the last two.
     """
 
-    def __init__(self, fd: int, name: str, tally: Counter[str], *, writes_behind: bool = False) -> None:
+    def __init__(
+        self, fd: int, name: str, tally: Counter[str], *, writes_behind: bool = False, has_fields: bool = False
+    ) -> None:
         self._fd, self._name, self._tally, self._writes_behind = fd, name, tally, writes_behind
         self._spans: list[Span] = []
         self._size_classes: Counter[int] = Counter()
@@ -42,6 +46,10 @@ class SegmentWriter:
         self._n_waiting_bytes = 0
         self._long: xxhash.xxh3_64 | None = None  # The hash of the long document that is being written.
         self._is_blank = True
+        self._has_fields = has_fields
+        self._fields_to_come: deque[bytes] = deque()  # A line for each document that is added but not written yet.
+        self._fields: deque[bytes] = deque()  # A line for each document that is written, until its span ends.
+        self._long_fields: list[bytes] = []
         self._index: list[Index]
         self._start_span(0)
 
@@ -49,6 +57,9 @@ class SegmentWriter:
         texts, lines = batch.texts, batch.lines
         if batch.continues:
             return self._write_piece(texts[0], lines[0], len(self._names) - 1, goes_on=batch.goes_on)
+        if self._has_fields:
+            rows = zip(*batch.columns.values(), strict=True) if batch.columns else [()] * len(texts)
+            self._fields_to_come += (_JSON.encode(dict(zip(batch.columns, row, strict=True))) + b"\n" for row in rows)
         waits = len(texts) <= _FEW_TEXTS and len(batch.files) == 1 and not batch.goes_on
         if not waits:
             self._flush()
@@ -89,6 +100,7 @@ class SegmentWriter:
         if self._long is None:
             self._end_span(ends_part=False)
             self._long, self._is_blank = xxhash.xxh3_64(), True
+            self._long_fields = _taken(self._fields_to_come, 1)
             self._write(BORDER)
         self._write(text)
         self._long.update(text)
@@ -98,6 +110,7 @@ class SegmentWriter:
             self._drop_long()
         elif not goes_on:
             size = self._text_bytes - len(BORDER)
+            self._fields += self._long_fields
             self._index = [np.array([(self._long.intdigest(), line, size, file, size)], INDEX)]
             self._end_span(ends_part=True)
             self._long = None
@@ -118,7 +131,9 @@ class SegmentWriter:
 
     def _write_short(self, texts: list[bytes], index: Index) -> None:
         joined = Texts.of(texts, index["size"])
-        if blank := _blank_among(texts, joined):
+        blank = _blank_among(texts, joined)
+        self._fields += (row for at, row in enumerate(_taken(self._fields_to_come, len(texts))) if at not in blank)
+        if blank:
             self._tally["empty"] += len(blank)
             texts, index = [text for at, text in enumerate(texts) if at not in blank], np.delete(index, [*blank])
             joined = Texts.of(texts, index["size"])
@@ -165,7 +180,9 @@ class SegmentWriter:
         stored = bytearray().join([*(rows.data for rows in self._index), names])
         index = np.frombuffer(stored, INDEX, sum(map(len, self._index)))
         index["file"] -= first
+        fields = b"".join(_taken(self._fields, len(index)))
         write_at(self._fd, stored, self._offset + self._text_bytes)
+        write_at(self._fd, fields, self._offset + self._text_bytes + len(stored))
         if self._writes_behind:
             start_writing(self._fd, self._offset, self._text_bytes + len(stored))
         self._spans.append(
@@ -179,12 +196,18 @@ class SegmentWriter:
                 len(index),
                 segments.digest_of(index),
                 ends_part,
+                fields_bytes=len(fields),
+                fields_checksum=xxhash.xxh3_64_intdigest(fields) if fields else 0,
             )
         )
         n_by_class = np.bincount(np.frexp(index["size"])[1]).tolist()
         self._size_classes.update({size_class: count for size_class, count in enumerate(n_by_class) if count})
         self._names[:last] = [""] * last  # Free the names, of which an archive can have millions.
-        self._start_span(self._offset + self._text_bytes + len(stored))
+        self._start_span(self._offset + self._text_bytes + len(stored) + len(fields))
+
+
+def _taken(rows: deque[bytes], n_rows: int) -> list[bytes]:
+    return [rows.popleft() for _ in range(n_rows)] if rows else []
 
 
 def _second_hashes(joined: Texts) -> npt.NDArray[np.uint32]:

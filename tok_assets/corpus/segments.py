@@ -1,6 +1,6 @@
 """How a corpus is stored. A group of files, or a slice of one, is read into a segment: spans, then a summary.
 
-    span     the texts, each after a BORDER | their index | the names of their files
+    span     the texts, each after a BORDER | their index | the names of their files | any fields, as JSON Lines
     summary  a `Segment` and the files that were read | their checksum and size
 
 Segments are a cache, so nothing waits for them to reach the disk. Each span has a checksum, checked on every read.
@@ -52,6 +52,8 @@ class Span(msgspec.Struct, array_like=True, frozen=True, gc=False):
     ends_part: bool  # If only the segment ends here, the next segment's first span continues the part.
     first_line: int = 0  # In a later slice of a file, this is added to the lines in the index.
     keep: bytes = b""  # In a selection that drops any of its documents, a bit for each.
+    fields_bytes: int = 0
+    fields_checksum: int = 0
 
     @property
     def n_kept(self) -> int:
@@ -106,6 +108,12 @@ def read_index(folder: Path, span: Span) -> tuple[Index, bytes]:
     """The index of the span's documents, dropped ones too, and their files' names between NULs."""
     stored = _read(folder, span, span.offset + span.text_bytes, span.index_bytes, span.index_checksum)
     return np.frombuffer(stored, INDEX, span.n_docs), stored[span.n_docs * INDEX.itemsize :]
+
+
+def read_fields(folder: Path, span: Span) -> bytes:
+    """A line of JSON for each of the span's documents, dropped ones too. It is empty if no field is stored."""
+    offset = span.offset + span.text_bytes + span.index_bytes
+    return _read(folder, span, offset, span.fields_bytes, span.fields_checksum) if span.fields_bytes else b""
 
 
 def origin(span: Span, index: Index, names: bytes, at: int) -> tuple[str, int]:

@@ -50,6 +50,7 @@ class _Reader(NamedTuple):
     is_dataset: bool
     may_be_copy: bool
     writes_behind: bool
+    fields: tuple[str, ...]
 
     def read_task(self, task: list[_Due]) -> list[Segment | Problem | None]:
         """Runs on a worker. A fault ends the task and is returned, since only the driver knows a slice's first line.
@@ -69,14 +70,18 @@ class _Reader(NamedTuple):
         return results
 
     def _read(self, due: _Due) -> Segment:
-        path = self.folder / f"{fingerprint(due.key, due.share)}.segment"
+        path = self.folder / f"{fingerprint(due.key, due.share, *self.fields)}.segment"
         if finished := segments.read_summary(path):
             return finished.segment
         temporary = path.with_suffix(f".{random_name()}.partial")
         try:
             with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, reporting(path) as report:
-                reading = Reading(self.settings, report, self.is_dataset, may_be_copy=self.may_be_copy)
-                writer = SegmentWriter(fd, path.name, reading.tally, writes_behind=self.writes_behind)
+                reading = Reading(
+                    self.settings, report, self.is_dataset, may_be_copy=self.may_be_copy, fields=self.fields
+                )
+                writer = SegmentWriter(
+                    fd, path.name, reading.tally, writes_behind=self.writes_behind, has_fields=bool(self.fields)
+                )
                 for batch in read_files(self.address, due.files, reading, due.share):
                     writer.add(batch)
                 segment = writer.finish(due.files, reading.n_lines, reading.first_members)
@@ -86,7 +91,9 @@ class _Reader(NamedTuple):
         return segment
 
 
-def read_groups(source: Source, keys: list[str], folder: Path, pool: Pool, progress: Progress) -> Groups:
+def read_groups(
+    source: Source, keys: list[str], folder: Path, pool: Pool, progress: Progress, fields: tuple[str, ...]
+) -> Groups:
     """Read those groups of the source's files into `folder`. A segment that an interrupted run finished is kept."""
     work = []
     for key in keys:
@@ -101,7 +108,7 @@ def read_groups(source: Source, keys: list[str], folder: Path, pool: Pool, progr
         pool.is_cluster and not is_remote(source.address),
         n_bytes > segments.WRITE_BEHIND_BYTES,
     )
-    reader = _Reader(folder, source.address, source.settings, source.is_dataset, may_be_copy, writes_behind)
+    reader = _Reader(folder, source.address, source.settings, source.is_dataset, may_be_copy, writes_behind, fields)
     results = itertools.chain.from_iterable(
         pool.map_lightly(reader.read_task, pool.in_tasks(work, lambda due: due.cost))
     )

@@ -6,23 +6,41 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import xxhash
 
 from tok_assets.corpus.model import Corpus, Part
-from tok_assets.curate.rule import Context
+from tok_assets.curate.rule import Context, Drops, starts_of
 from tok_assets.runtime.files import random_name
 
 CHECKSUM_BYTES = 8
 
 Work = Callable[[Path, Part], bytes]  # It takes the corpus's folder, and runs on a worker.
+Name = Callable[[Part], str]
 
 
-def cached_by_part(corpora: list[Corpus], context: Context, label: str, key: str, work: Work) -> list[Path]:
+def _by_text(part: Part) -> str:
+    return part.digest.hex()
+
+
+def drops_by_part(
+    corpus: Corpus, context: Context, label: str, key: str, work: Work, name_of: Name = _by_text
+) -> Drops:
+    """For a rule whose `work` returns the numbers, as int64, of the documents that a part loses."""
+    paths = cached_by_part([corpus], context, label, key, work, name_of)
+    starts = starts_of([part.n_docs for part in corpus.manifest.parts])
+    found = (np.frombuffer(content_of(path), np.int64) for path in paths)
+    return Drops(np.concatenate([start + numbers for start, numbers in zip(starts, found, strict=False)]))
+
+
+def cached_by_part(
+    corpora: list[Corpus], context: Context, label: str, key: str, work: Work, name_of: Name = _by_text
+) -> list[Path]:
     """A sound file for each part: a checksum, and then what `work` returned. `key` covers all else that it rests on."""
     items = []
     for corpus in corpora:
-        folder = cache_folder(context.caches, corpus.name) / label.split()[0].lower() / key
-        paths = [folder / part.digest.hex() for part in corpus.manifest.parts]
+        folder = cache_folder(context.caches, corpus.name) / label.lower() / key
+        paths = [folder / name_of(part) for part in corpus.manifest.parts]
         folder.mkdir(parents=True, exist_ok=True)
         for other in set(folder.parent.iterdir()) - {folder}:
             shutil.rmtree(other)

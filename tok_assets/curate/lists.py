@@ -1,4 +1,4 @@
-"""The Parquet file that lists each dropped document."""
+"""The Parquet files that list the dropped documents and the kept ones."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import xxhash
 
 from tok_assets.corpus import segments
-from tok_assets.corpus.model import Corpus
+from tok_assets.corpus.model import Corpus, Part
+from tok_assets.curate.fields import field_columns, kinds_of, origin_columns
 from tok_assets.curate.rule import starts_of
 from tok_assets.curate.selection import Verdict
+from tok_assets.curate.where import ORIGIN
 from tok_assets.errors import printable
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.runtime.pool import batched
 
 ROWS_AT_ONCE = 1 << 17
 DROPPED = pa.schema({"file": pa.string(), "line": pa.int64(), "rule": pa.string(), "match": pa.string()})
@@ -31,6 +35,22 @@ def write_dropped(path: Path, verdicts: Sequence[Verdict]) -> None:
                     columns = _origins(drops.among, drops.matches[at : at + ROWS_AT_ONCE])
                     matches = pc.binary_join_element_wise(*(column.cast(pa.string()) for column in columns), ":")
                 writer.write_table(pa.table([files, lines, pa.repeat(rule, len(files)), matches], DROPPED.names))
+
+
+def write_documents(path: Path, corpus: Corpus, fields: Sequence[str]) -> None:
+    """Row i is document i. A hash of the documents' hashes ties the file to its tokens. Lists and objects are JSON."""
+    kinds = kinds_of(corpus, [field for field in fields if field not in ORIGIN], "keep_fields", ORIGIN)
+    kinds = {field: "text" if kind == "nested" else kind for field, kind in kinds.items()}
+
+    def table_of(part: Part) -> pa.Table:
+        return pa.table(origin_columns(corpus.folder, part) | field_columns(corpus.folder, part, kinds))
+
+    hashes = xxhash.xxh3_128()
+    with pq.ParquetWriter(path, table_of(corpus.manifest.parts[0]).schema, compression="zstd") as writer:
+        for parts in batched(corpus.manifest.parts, lambda part: part.n_docs, ROWS_AT_ONCE // 8):
+            writer.write_table(pa.concat_tables(map(table_of, parts)))
+            hashes.update(b"".join(part.index(corpus.folder)["hash"].tobytes() for part in parts))
+        writer.add_key_value_metadata({"hashes": hashes.hexdigest()})
 
 
 def _origins(corpora: Sequence[Corpus], numbers: Int64s) -> tuple[pa.Array, pa.Array, pa.Array]:

@@ -1,9 +1,12 @@
 """The table of rules. Each sees only what those above it have kept, so a document is listed under one rule."""
 
-from tok_assets.curate import contamination, exact, near
+from tok_assets.curate import contamination, exact, near, own_filter, sample, where
 from tok_assets.curate.rule import Rule, SharedRule
 
 RULES = (
+    Rule("sample", lambda read, _: read.sample < 1, sample.not_drawn),
+    Rule("where", lambda read, _: read.where, where.unwanted),
+    Rule("filter", lambda read, _: read.filter, own_filter.rejected),
     Rule("dedup", lambda read, _: read.dedup, exact.repeats),
     Rule("held-out copy", lambda _, curate: not curate.keep_held_out_copies, exact.held_out_copies, True),
     Rule("contaminated", lambda _, curate: curate.decontaminate, contamination.contaminated, True),

@@ -9,7 +9,7 @@ import dagster as dg
 import yaml
 
 from tok_assets.graph.store import write_bytes
-from tok_assets.settings import Settings
+from tok_assets.settings import Settings, TrialSettings
 
 # Capturing a step's output would take the terminal away from the progress bar.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
@@ -17,7 +17,7 @@ _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "clas
 
 def dagster_home(settings: Settings) -> Path:
     """DAGSTER_HOME, or else a folder inside the build folder."""
-    named = os.environ.get("DAGSTER_HOME")
+    named = None if isinstance(settings, TrialSettings) else os.environ.get("DAGSTER_HOME")
     home = Path(named).expanduser().absolute() if named else settings.build_folder / "dagster"
     home.mkdir(parents=True, exist_ok=True)
     if not named:

@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from tok_assets.corpus.build import read_corpus
 from tok_assets.corpus.model import Corpus
+from tok_assets.curate.where import fields_to_store
 from tok_assets.errors import UserError
 from tok_assets.graph.run import Run
 from tok_assets.hdf5.file import ArrayFile
@@ -21,7 +22,8 @@ SCAN_DOCS = 1 << 20
 def read_today(run: Run, name: str) -> Corpus:
     """A corpus as its source stands. Its new segments are part of no output until a manifest names them."""
     folder, earlier = run.stages["corpus"].path(run.store, name), run.stored("corpus", name)
-    return run.once(("read", name), lambda: read_corpus(run.source(name), folder, earlier, run.pool, run.progress))
+    fields = fields_to_store((source := run.source(name)).settings)
+    return run.once(("read", name), lambda: read_corpus(source, folder, earlier, run.pool, run.progress, fields))
 
 
 def guard(run: Run, name: str) -> None:

@@ -56,7 +56,16 @@ class Source:
     @functools.cached_property
     def rules(self) -> str:
         """A fingerprint of the corpus's settings."""
-        return fingerprint(READ_VERSION, _in_order(non_default(self.settings)))
+        code = [self.filter_code] if self.settings.filter else []
+        return fingerprint(READ_VERSION, _in_order(non_default(self.settings)), *code)
+
+    @functools.cached_property
+    def filter_code(self) -> bytes | None:
+        """The content of the file that `filter` names, if it can be read."""
+        try:
+            return Path((self.settings.filter or "").rpartition(":")[0]).read_bytes()
+        except OSError:
+            return None
 
     @functools.cached_property
     def groups(self) -> dict[str, list[File]]:

@@ -12,7 +12,7 @@ from tok_assets.sources.formats import FORMATS
 
 END_OF_TEXT = "<|endoftext|>"
 # These keys do not change what a file's segment holds, so changing one reads no file again.
-NOT_READING = ("dedup", "held_out", "on_error", "special_tokens")
+NOT_READING = ("dedup", "held_out", "on_error", "special_tokens", "where", "filter", "sample", "keep_fields")
 
 Field = str | int
 Role = Literal["train", "validation", "test"]
@@ -34,11 +34,19 @@ class ReadSettings:
     join_rows: bool = False
     held_out: bool = True
     dedup: bool = False
+    where: str | None = None
+    filter: str | None = None  # "file.py:function"
+    sample: float = 1.0
+    keep_fields: tuple[str, ...] = ()
     special_tokens: Literal["parse", "text"] | None = None
     chat_field: str | tuple[str, str] | None = None
     train_on: Literal["assistant", "last", "all"] = "assistant"
 
     def __post_init__(self) -> None:
+        require(0 < self.sample <= 1, "sample must be above 0 and at most 1, such as 0.01")
+        is_named = self.filter is None or re.fullmatch(r".+:\w+", self.filter)
+        require(bool(is_named), 'filter takes a Python file and a function in it, such as "filters.py:keep"')
+        require("text" not in self.keep_fields, "keep_fields need not name `text`, which the tokens hold; remove it")
         for encoding in self.encoding.values() if isinstance(self.encoding, dict) else [self.encoding]:
             try:
                 io.TextIOWrapper(io.BytesIO(), encoding)

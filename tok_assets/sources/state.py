@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tok_assets.sources.columns import columns_of_records
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.problems import BadInput, Problem
 from tok_assets.sources.settings import ReadSettings
@@ -26,6 +27,7 @@ class Reading:
     is_dataset: bool = False  # In a dataset, the side files inside archives are passed over.
     is_preview: bool = False  # A preview may cut a very long document short.
     may_be_copy: bool = False  # A cluster's worker may read its own copy of the files that were listed.
+    fields: tuple[str, ...] = ()  # Those to put in `Batch.columns`.
     file: str = ""  # The file, or archive member, that is being read.
     encoding: str = "utf-8"  # What that file is decoded from.
     share: Slice | None = None  # The slice of that file, unless all of it is read.
@@ -38,8 +40,9 @@ class Reading:
     def at_start(self) -> bool:
         return self.share is None or self.share.start == 0
 
-    def batch(self, texts: list[bytes], lines: Sequence[int]) -> Batch:
-        return Batch(texts, lines, [self.file])
+    def batch(self, texts: list[bytes], lines: Sequence[int], records: Sequence[Any] = ()) -> Batch:
+        """`records` has a dict for each text, if there are fields to store."""
+        return Batch(texts, lines, [self.file], columns_of_records(records, self.fields, self.tally) if records else {})
 
     def refusal(self, cause: str, fix: str, line: int = 0) -> BadInput:
         return BadInput(Problem(self.file, line, cause, fix))

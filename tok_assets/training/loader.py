@@ -48,6 +48,10 @@ class ExplainedRow:
         """The documents in full, of which the row may hold only a part."""
         return [self.file.text(number) for number in self.documents]
 
+    def origins(self) -> list[dict[str, Any]]:
+        """Each document's file, line and fields. It needs `keep_fields`."""
+        return [self.file.origin(number) for number in self.documents]
+
 
 class BatchReader:
     """Turns a step into a batch. It does not know where the run stands, so any worker can do any step."""

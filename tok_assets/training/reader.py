@@ -17,6 +17,7 @@ from tok_assets.training.batches import NOT_LEARNED
 from tok_assets.training.embedded import EmbeddedTokenizer
 from tok_assets.training.examples import SHORT_SHARE, ExampleCutter
 from tok_assets.training.mapped import MappedFile
+from tok_assets.training.origins import Origins
 from tok_assets.training.padded import Padded, padded_batches
 from tok_assets.training.ranges import Ranges, batches
 from tok_assets.training.windows import Windows
@@ -65,6 +66,11 @@ class Documents:
     def text(self, index: int) -> str:
         """A document, decoded. Only decoding needs the tokenizers package."""
         return self.file.decode(self[index])
+
+    def origin(self, index: int) -> dict[str, Any]:
+        """A document's `file` and `line`, and the fields that `keep_fields` names."""
+        self[index]  # This raises if there is no such document.
+        return self.file.origins[int(self.numbers(np.array([index % len(self)]))[0])]
 
     def windows(self, length: int, *, doc_ids: bool = False) -> Windows:
         """The token stream as `(inputs, targets)` of `length` ids, with `doc_ids` and `positions` on request."""
@@ -185,6 +191,10 @@ class TokenFile(Documents):
         maps = (self.map, self.inverse) if self.is_adaptive else (None, None)
         return EmbeddedTokenizer(self.mapped["tokenizer"].tobytes(), *maps)
 
+    @cached_property
+    def origins(self) -> Origins:
+        return Origins(self.path, self.hashes)
+
     def decode(self, ids: npt.ArrayLike) -> str:
         """The text of any ids as they stand in this file, such as a window or labels, whose -100 is passed over."""
         array = np.asarray(ids, np.int64)
@@ -224,7 +234,7 @@ class TokenFile(Documents):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "tokenizer"}
+        return {name: value for name, value in self.__dict__.items() if name not in ("tokenizer", "origins")}
 
     def _document(self, index: int) -> Ids:
         """In a whole file an index is a number. Skipping the arithmetic on ranges makes this ten times as fast."""

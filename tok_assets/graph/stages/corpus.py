@@ -8,11 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import xxhash
 
 from tok_assets.arrays.verify import first_change
 from tok_assets.corpus.build import read_corpus, report_of
 from tok_assets.corpus.model import Corpus, Manifest
-from tok_assets.corpus.segments import Segment, check_text, read_index
+from tok_assets.corpus.segments import Segment, check_text, read_fields, read_index
 from tok_assets.curate.exact import repeated_share
 from tok_assets.errors import UserError, listing, printable
 from tok_assets.graph import held_out, pictures
@@ -136,7 +137,7 @@ class CorpusStage(Stage[Corpus]):
         """Read the source anew, and check the stored segments against their checksums."""
         stored, scratch = run.stored(self.name, name), run.store.scratch / f"verify-{name}"
         try:
-            today = read_corpus(run.source(name), scratch, None, run.pool, run.progress)
+            today = read_corpus(run.source(name), scratch, None, run.pool, run.progress, stored.manifest.fields)
             if _content(today) != _content(stored):
                 is_whole = not run.stored("curated", name).record.counts
                 where = first_change(today, run.stored("tokens", name)) if is_whole else ""
@@ -163,7 +164,10 @@ class CorpusStage(Stage[Corpus]):
 
 
 def _content(corpus: Corpus) -> tuple[str, ...]:
-    return corpus.fingerprint, corpus.manifest.role, corpus.manifest.family
+    fields = xxhash.xxh3_128()
+    for span in (span for part in corpus.manifest.parts for span in part.spans):
+        fields.update(read_fields(corpus.folder, span))
+    return corpus.fingerprint, corpus.manifest.role, corpus.manifest.family, fields.hexdigest()
 
 
 def _report_path(store: Store, name: str) -> Path:

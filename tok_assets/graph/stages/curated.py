@@ -24,7 +24,8 @@ from tok_assets.runtime.fingerprints import fingerprint, non_default
 Lists = dict[str, Path]  # Drafts of Parquet files, by their path in the build folder.
 
 DROPPED_LIST = "curated/{}.dropped.parquet"
-LISTS = (DROPPED_LIST,)
+DOCUMENTS = "documents/{}.parquet"
+LISTS = (DROPPED_LIST, DOCUMENTS)
 
 
 class Record(msgspec.Struct):
@@ -98,6 +99,11 @@ class CuratedStage(Stage[Curated]):
             drafts[DROPPED_LIST.format(name)] = run.store.scratch / f"{random_name()}.parquet"
             write_dropped(drafts[DROPPED_LIST.format(name)], selection.verdicts)
         kept = selection.kept
+        if fields := run.source(name).settings.keep_fields:
+            from tok_assets.curate.lists import write_documents
+
+            drafts[DOCUMENTS.format(name)] = run.store.scratch / f"{random_name()}.parquet"
+            write_documents(drafts[DOCUMENTS.format(name)], kept, fields)
         record = Record(
             corpus.version,
             self._settings_of(run, name),

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from tok_assets.sources import conversations
 from tok_assets.sources.archives import seekable
+from tok_assets.sources.columns import note_names
 from tok_assets.sources.division import slice_starts
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field, not_text
@@ -37,7 +38,7 @@ def read_parquet(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]
         file = pq.ParquetFile(
             seekable(stream, reading), buffer_size=BLOCK_BYTES >> 2, pre_buffer=False, page_checksum_verification=True
         )
-        columns, read = _reader(file.schema_arrow, reading)
+        columns, read = _reader_with_fields(file.schema_arrow, reading)
         for group in groups or range(file.num_row_groups):
             sizes = file.metadata.row_group(group)
             n_rows = min(max(sizes.num_rows * BLOCK_BYTES // max(sizes.total_byte_size, 1), 1), 1 << 14)
@@ -54,7 +55,7 @@ def read_arrow(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
             batches = map(file.get_batch, range(file.num_record_batches))
         else:
             batches = file = pa.ipc.open_stream(_Gradual(stream))
-        columns, read = _reader(file.schema, reading)
+        columns, read = _reader_with_fields(file.schema, reading)
         for whole in batches:
             rows = whole.select(columns)
             rows.validate(full=True)  # The reader trusts the file's offsets, and a wrong one would crash the process.
@@ -79,6 +80,22 @@ class _Gradual:
             blocks.append(block)
             n_bytes -= len(block)
         return b"".join(blocks)
+
+
+def _reader_with_fields(schema: pa.Schema, reading: Reading) -> tuple[list[str], Callable[[pa.RecordBatch], Batch]]:
+    columns, read = _reader(schema, reading)
+    if not reading.fields:
+        return columns, read
+    note_names((leaf.name for column in schema for leaf in column.flatten()), reading.tally)
+    keys = {key for field in reading.fields for key in (field, field.partition(".")[0])}
+    others = [name for name in schema.names if name in keys]
+
+    def read_with_fields(rows: pa.RecordBatch) -> Batch:
+        first_line, batch = reading.n_lines + 1, read(rows.select(columns))
+        records = rows.select(others).to_pylist(maps_as_pydicts="lossy") if others else [{}] * rows.num_rows
+        return reading.batch(batch.texts, batch.lines, [records[line - first_line] for line in batch.lines])
+
+    return list({*columns, *others}), read_with_fields
 
 
 def _reader(schema: pa.Schema, reading: Reading) -> tuple[list[str], Callable[[pa.RecordBatch], Batch]]:

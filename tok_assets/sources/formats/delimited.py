@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tok_assets.sources import conversations
+from tok_assets.sources.columns import columns_of_cells, note_names
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import DEFAULT_FIELDS, column_number, join_fields, missing_field
 from tok_assets.sources.settings import Field
@@ -78,6 +79,8 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
     texts: list[bytes] = []
     starts: list[int] = []
     n_bytes = 0
+    note_names(map(str.strip, _names(header)) if reading.fields else (), reading.tally)
+    places, stored = _places(header, reading), dict[int, list[str]]()  # The fields of each row, by its line.
     for line, cells in _rows(itertools.chain(sample, lines), dialect):
         if line <= header_line:
             if line < header_line and _n_filled(cells):
@@ -90,7 +93,7 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
                 reading.reject_record(line, cause, f"{hint}Put quotes around a cell that holds {dialect.delimiter!r}.")
         elif cells[0] in first_names and sorted(again := [first_names[cells[0]], *cells[1:]]) == sorted(header):
             columns = columns if again == header else [again.index(header[column]) for column in columns]
-            header = again
+            header, places = again, _places(again, reading)
             reading.pass_over(reading.file, "the header again", line)
         else:
             if chat_fields:
@@ -103,11 +106,13 @@ def read_csv(stream: io.BufferedReader, reading: Reading, *, is_tsv: bool = Fals
             else:
                 texts.append(join_fields(cells[column].encode("latin-1") for column in columns))
             starts.append(line)
+            if places:
+                stored[line] = _names(["" if place is None else cells[place] for place in places])
             n_bytes += len(texts[-1]) + 1
             if n_bytes > BLOCK_BYTES:
-                yield _checked(texts, starts, reading)
-                texts, starts, n_bytes = [], [], 0
-    yield _checked(texts, starts, reading)
+                yield _checked(texts, starts, stored, reading)
+                texts, starts, stored, n_bytes = [], [], {}, 0
+    yield _checked(texts, starts, stored, reading)
 
 
 def _conversation(
@@ -137,9 +142,16 @@ def _sample(lines: Iterator[str]) -> list[str]:
     return sample
 
 
-def _checked(texts: list[bytes], starts: list[int], reading: Reading) -> Batch:
+def _places(header: list[str], reading: Reading) -> list[int | None]:
+    return [column_number(field, _names(header)) for field in reading.fields]
+
+
+def _checked(texts: list[bytes], starts: list[int], stored: dict[int, list[str]], reading: Reading) -> Batch:
     is_valid = first_bad_byte(b"\n".join(texts)) is None
-    return reading.batch(texts, starts) if is_valid else only_utf8(texts, starts, reading, by_line=True)
+    batch = reading.batch(texts, starts) if is_valid else only_utf8(texts, starts, reading, by_line=True)
+    if stored:
+        batch.columns = columns_of_cells([stored[line] for line in batch.lines], reading.fields, reading.tally)
+    return batch
 
 
 def _rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ import numpy as np
 from tok_assets.runtime.pool import batched
 from tok_assets.sources import conversations, names
 from tok_assets.sources.archives import read_whole
+from tok_assets.sources.columns import note_names
 from tok_assets.sources.documents import Batch
 from tok_assets.sources.formats.fields import join_fields, missing_field, not_text
 from tok_assets.sources.settings import Field
@@ -67,7 +69,8 @@ def borders(stream: io.BufferedReader, size: int, step: int, reading: Reading) -
 
 
 def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
-    decoder = None if reading.settings.chat_field else _field_decoder(reading.settings.fields)
+    keys = _keys(reading)
+    decoder = None if reading.settings.chat_field else _field_decoder(reading.settings.fields, keys[1:])
     for chunk in chunks(stream, after_last_line, reading):
         data, line = chunk.data, chunk.line
         try:
@@ -77,7 +80,11 @@ def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
         chunk.next_line = line + count_lines(data)
         n_lines = chunk.next_line - line + (not data.endswith(b"\n"))
         if len(records) == n_lines:
-            yield reading.batch([(record.text or "").encode() for record in records], range(line, line + n_lines))
+            if keys and records:
+                _note_names(data[: data.find(b"\n") + 1 or None], reading)
+            fields = [dict(zip(keys, msgspec.structs.astuple(each), strict=True)) for each in records] if keys else []
+            texts = [(record.text or "").encode() for record in records]
+            yield reading.batch(texts, range(line, line + n_lines), fields)
         else:  # The chunk holds a blank line, NaN or a fault, so each line is decoded by itself.
             # Files that were joined with `cat` bring their byte-order marks along.
             numbered = enumerate((raw.removeprefix(codecs.BOM_UTF8) for raw in data.split(b"\n")), line)
@@ -129,18 +136,31 @@ def _records_in(value: msgspec.Raw, reading: Reading) -> list[msgspec.Raw]:
         raise reading.refusal(f"{path!r} holds no list", "Set `records` to the key of the list of records.") from None
 
 
+def _keys(reading: Reading) -> tuple[str, ...]:
+    """If any field is to be stored: the text's key, and then each other key under which a field may stand."""
+    keys = [key for field in reading.fields for key in (field, field.partition(".")[0])]
+    return tuple(dict.fromkeys([str(reading.settings.fields[0]), *keys])) if keys else ()
+
+
+def _note_names(raw: bytes, reading: Reading) -> None:
+    with suppress(ValueError, RecursionError):
+        note_names(dict(_fields(_decode(raw, _ANY.decode)[0])), reading.tally)
+
+
 @functools.cache
-def _field_decoder(fields: tuple[Field, ...]) -> msgspec.json.Decoder[Any] | None:
-    """If the text is under one plain key, return a decoder that builds nothing else, which is twice as fast."""
+def _field_decoder(fields: tuple[Field, ...], keys: tuple[str, ...] = ()) -> msgspec.json.Decoder[Any] | None:
+    """If the text is under one plain key, return a decoder for it and `keys` alone, which is twice as fast."""
     if len(fields) > 1 or isinstance(fields[0], int) or not re.fullmatch(r"[\w -]+", fields[0]):
         return None
-    return msgspec.json.Decoder(
-        msgspec.defstruct("Record", [("text", str | None)], rename={"text": fields[0]}, gc=False)
-    )
+    if any(re.search(r'["\\\0-\x1f]', key) for key in keys):  # A struct cannot have such a key.
+        return None
+    others = {f"key_{at}": key for at, key in enumerate(keys)}
+    members: list[Any] = [("text", str | None), *((name, Any, None) for name in others)]
+    return msgspec.json.Decoder(msgspec.defstruct("Record", members, rename={"text": fields[0], **others}, gc=False))
 
 
 def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Reading, *, is_whole_file: bool) -> Batch:
-    texts, lines = [], []
+    texts, lines, decoded = [], [], list[Any]()
     fields = reading.settings.fields
     decoder = None if reading.settings.chat_field else _field_decoder(fields)
     for line, raw in records:
@@ -152,6 +172,8 @@ def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Read
                     text = conversations.document_of(record, chat, line, reading, advice)
                 else:
                     text = _document(record, fields)
+            if text is not None and reading.fields:
+                decoded.append(_decode(bytes(raw), _ANY.decode)[0])
             if text is not None:
                 texts.append(text)
                 lines.append(line)
@@ -163,7 +185,8 @@ def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Read
             reading.reject_record(
                 line, *(_broken(error, bytes(raw)) if first_bad_byte(bytes(raw)) is None else not_in_encoding(reading))
             )
-    return reading.batch(texts, lines)
+    note_names(dict(_fields(decoded[0])) if decoded else (), reading.tally)
+    return reading.batch(texts, lines, decoded)
 
 
 def _records_advice(whole: bytes | msgspec.Raw, reading: Reading) -> str:

@@ -1,0 +1,13 @@
+"""The rule `sample`. It goes by each document's hash, so an edit elsewhere does not change who is drawn."""
+
+import numpy as np
+
+from tok_assets.corpus.model import Corpus
+from tok_assets.curate.rule import Context, Drops
+
+
+def not_drawn(corpus: Corpus, context: Context) -> Drops:
+    """The document with the lowest hash is always drawn, so that a small corpus does not stop a trial."""
+    limit = int(context.sources[corpus.name].settings.sample * (1 << 64))
+    hashes = np.concatenate([part.index(corpus.folder)["hash"].copy() for part in corpus.manifest.parts])
+    return Drops(np.flatnonzero(hashes > max(np.uint64(limit), hashes.min())))
