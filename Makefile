@@ -27,13 +27,18 @@ test: .venv/.installed-dev peers
 	$(BIN)/pytest -n 2 --dist worksteal
 	$(PEERS)/bin/python -m pytest -n 2 --dist worksteal $(ON_BOTH_VERSIONS) tests/trainers
 
-bench: .venv/.installed-dev peers
-	$(BIN)/python benchmarks/run.py
+bench: .venv/.installed-dev peers .venv-minhash/.installed
+	TOK_ASSETS_MINHASH_PYTHON=$(abspath .venv-minhash)/bin/python $(BIN)/python benchmarks/run.py
+
+# datatrove's MinHash needs an older xxhash than the other environments have.
+.venv-minhash/.installed: | .venv-minhash/bin/python
+	.venv-minhash/bin/python $(PIP) datatrove==0.10.1 'xxhash<4' spacy nltk regex orjson tokenizers
+	touch $@
 
 # The trainers' environment: this project beside transformers, datasets, TRL and the other peers.
 peers: $(PEERS)/.installed
 
-$(BIN)/python $(PEERS)/bin/python:
+$(BIN)/python $(PEERS)/bin/python .venv-minhash/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@:/bin/python=)
 

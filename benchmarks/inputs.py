@@ -5,12 +5,15 @@ import gzip
 import io
 import itertools
 import json
+import os
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import make_corpora
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from backports import zstd
@@ -130,6 +133,47 @@ class Inputs:
                 numbered = data.replace(b'{"text": "', b'{"text": "%d ' % copy)
                 assert len(numbered) > len(data)
                 yield f"{name}/{copy}-{shard}.zst", zstd.compress(numbered, 1)
+
+    def _scored(self) -> Files:
+        """The three corpora, with a score from 0 to 99 in each record."""
+        for name in HEADLINE:
+            for shard, data in self._contents(name):
+                lines = enumerate(data.splitlines(keepends=True))
+                yield f"{name}/{shard}", b"".join(b'{"score": %d, %b' % (at % 100, line[1:]) for at, line in lines)
+
+    def _minhash_sample(self) -> Files:
+        """A 170th of the three corpora, which is about 10 MB, in a file for each core."""
+        texts = [text for name in HEADLINE for text in itertools.islice(texts_of(self.get(name)), 0, None, 170)]
+        n_cores = os.cpu_count() or 1
+        return ((f"{number}.jsonl", as_jsonl(texts[number::n_cores])) for number in range(n_cores))
+
+    def _questions(self) -> Files:
+        """Held-out documents with over a million 8-grams. One in twenty is a piece of a training document."""
+        long = (words for words in map(str.split, self._prose()) if len(words) > 150)
+        planted = [" ".join(words[20:130]) for words in itertools.islice(long, 0, 5000, 10)]
+        pages = next(iter(self._pages(1)))[1].decode().splitlines()[100_000:]
+        yield "all.jsonl", as_jsonl([*planted, *(" ".join(page.split()[::-1]) for page in pages[:25_000])])
+
+    def _pages(self, n_files: int = N_SHARDS) -> Files:
+        """125,000 different lines a file, each of 48 words drawn from real text."""
+        words = re.findall(r"[A-Za-z]+", " ".join(itertools.islice(texts_of(self.get("prose")), 100)))
+        spaced = np.array([f"{word} ".encode() for word in words], "S12")
+        for number in range(n_files):
+            drawn = spaced[np.random.default_rng(number).integers(len(words), size=(125_000, 49))]
+            drawn[:, -1] = b"\n"
+            yield f"{number:02}.txt", drawn.tobytes().replace(b"\0", b"")
+
+    def _ten_million_pages(self) -> Files:
+        return self._pages(10 * N_SHARDS)
+
+    def _one_page(self, ending: bytes = b"") -> Files:
+        page = next(iter(self._pages(1)))[1].partition(b"\n")[0]
+        for number in range(N_SHARDS):
+            numbers = range(125_000 * number, 125_000 * (number + 1))
+            yield f"{number}.txt", b"".join(page + ending.replace(b"#", b"%d" % at) + b"\n" for at in numbers)
+
+    def _nearly_one_page(self) -> Files:
+        return self._one_page(b"#")
 
     def _tenfold(self) -> Files:
         return self._onefold(10)

@@ -1,6 +1,7 @@
 """The benchmarks behind docs/performance.md: run.py [--data DIR] [--rounds N] [SECTION...]
 
 Every figure is a whole process, start-up included. TOK_ASSETS_PEER_PYTHON names the peers' environment.
+TOK_ASSETS_MINHASH_PYTHON names the one for peer_minhash.py.
 If TOK_ASSETS_RELEASE names the `tok-assets` command of an earlier release, some races include it.
 """
 
@@ -13,6 +14,7 @@ import time
 from pathlib import Path
 
 from bench import Bench
+from curating import curating, curating_at_scale
 from exports import exports
 from headline import after_build, headline, slow_tokenizers
 from interfaces import interfaces
@@ -24,7 +26,20 @@ from versions import versions
 
 SECTIONS = {
     section.__name__: section
-    for section in (headline, slow_tokenizers, versions, after_build, paths, interfaces, loader, exports, bpe, scale)
+    for section in (
+        headline,
+        slow_tokenizers,
+        versions,
+        after_build,
+        paths,
+        interfaces,
+        loader,
+        exports,
+        bpe,
+        scale,
+        curating,
+        curating_at_scale,
+    )
 }
 
 

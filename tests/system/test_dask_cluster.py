@@ -57,6 +57,20 @@ def test_a_cluster_takes_small_corpora_in_bundles(grown, cluster):
     grown.command("verify")
 
 
+def test_a_cluster_applies_every_rule(grown, cluster):
+    (grown.root / "own.py").write_text("def keep(texts): return [text != 'spam' for text in texts]")
+    page, question = (
+        "A page of text that is long enough to have a close copy here",
+        "What is the eighth word of this short question?",
+    )
+    texts = [page, "x", "spam", page, f"{page.upper()}!", f"Quiz: {question} This."]
+    settings = (grown.root / "tok-assets.toml").read_text() + '[curate]\nduplicates = "near"\ndecontaminate = true\n'
+    grown.configure(settings + '[corpus.c]\nwhere = "length(text) > 1"\nfilter = "own.py:keep"\n')
+    said = grown.write({"c.jsonl": jsonl(*texts), "test.jsonl": jsonl(question)}).command("build").said
+    assert "where 1, filter 1, contaminated 1, duplicate 1, near-duplicate 1" in said
+    assert grown.documents("c") == [page]
+
+
 def test_a_lost_scheduler_is_one_plain_error(grown, cluster):
     with building(grown) as process:
         wait_for_file(grown, process, "work/tokens-*/*.h5")
