@@ -142,7 +142,7 @@ class Inputs:
                 yield f"{name}/{shard}", b"".join(b'{"score": %d, %b' % (at % 100, line[1:]) for at, line in lines)
 
     def _minhash_sample(self) -> Files:
-        """A 170th of the three corpora, which is about 10 MB, in a file for each core."""
+        """A 170th of the three corpora, which is 16 MB, in a file for each core."""
         texts = [text for name in HEADLINE for text in itertools.islice(texts_of(self.get(name)), 0, None, 170)]
         n_cores = os.cpu_count() or 1
         return ((f"{number}.jsonl", as_jsonl(texts[number::n_cores])) for number in range(n_cores))
