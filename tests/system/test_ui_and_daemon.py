@@ -7,7 +7,9 @@ import psutil
 import pytest
 from inspection import instance_of
 from processes import PATIENCE_SECONDS, free_ports, is_listening, members_of, program, started, wait_for
-from support import BIN, BYTES
+from support import BIN, BYTES, jsonl
+
+from tok_assets.defs.names import Names
 
 MARKUP = "<b>bold</b> ![picture](x.png)"
 CHROMIUM_FLAGS = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -24,47 +26,124 @@ def page():
         yield page
 
 
-def test_the_ui_materializes_and_the_daemon_refreshes(project, page):
-    """One test, since the server takes longer to start than either part takes."""
-    project.configure(f"{BYTES}[refresh]\ninterval_seconds = 2\n").write({"a/1.txt": MARKUP, "b.txt": "two"})
-    project.command("init")
-    project.command("build")
+class Ui:
+    def __init__(self, page, url, instance):
+        self.page, self.url, self.instance = page, url, instance
+
+    def sees(self, path, *texts):
+        self.page.goto(self.url + path)
+        for text in texts:
+            self.page.get_by_text(text).first.wait_for()
+
+    def click(self, button):
+        self.page.get_by_role("button", name=re.compile(button)).first.click()
+
+    def launch(self, button, partition=None):
+        """Press a button that launches runs, choose a partition or "All" if it asks, and wait for their end."""
+        n_runs, dialog = self.instance.get_runs_count(), self.page.get_by_role("dialog")
+        self.click(button)
+        if partition == "All":
+            dialog.get_by_text("All", exact=True).click()
+        elif partition:
+            dialog.get_by_text("Select a partition or create one").click()
+            self.page.get_by_text(partition, exact=True).locator("visible=true").last.click()
+            dialog.get_by_text("Partition selection").click()
+        if partition:
+            dialog.get_by_role("button", name=re.compile("Launch")).click()
+
+        def has_ended():
+            runs, backfills = self.instance.get_runs(), self.instance.get_backfills()
+            is_idle = all(run.is_finished for run in runs) and all(each.backfill_end_timestamp for each in backfills)
+            return len(runs) > n_runs and is_idle
+
+        wait_for(has_ended, "the runs", pause=0.3)
+
+
+def test_the_ui_tells_the_truth_and_the_daemon_refreshes(project, page, cli):
+    """One test, since the server takes longer to start than any part takes."""
+    settings = f'{BYTES}[refresh]\ninterval_seconds = 2\n[corpus.skips]\non_error = "skip"\n'
+    project.configure(settings).write({"first/1.txt": MARKUP, "skips.jsonl": jsonl("two") + b"{broken\n[3]\n"})
+    cli("init")
+    cli("build")
     [port], requested = free_ports(), []
     page.on("request", lambda request: requested.append(request.url))
     url = f"http://127.0.0.1:{port}"
 
     as_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", BIN / "tok-assets", "ui", "--port", port]
-    with started(as_background_job, project.root / "ui.log", cwd=project.root) as server:
+    with (
+        started(as_background_job, project.root / "ui.log", cwd=project.root) as server,
+        instance_of(project) as instance,
+    ):
         wait_for(lambda: is_listening(port) or server.poll() is not None, "the web server", pause=0.3)
-        assert f"Port {port} cannot be used" in project.command("ui", "--port", str(port), code=1).stderr
+        assert f"Port {port} cannot be used" in cli("ui", "--port", str(port), code=1)
         assert listening_addresses(server) <= {"127.0.0.1", "::1"}
-        project.write({"a/2.txt": "dropped in"})
-        wait_for(lambda: len(project.ids("a", "adaptive")) == 2, "the daemon's refresh", pause=0.5)
-        assert project.documents("a") == [MARKUP, "dropped in"]
-
-        page.goto(f"{url}/asset-groups")
-        for asset in ("corpus", "tokenizer", "tokens", "counts", "rank_map", "adaptive"):
-            page.get_by_text(asset, exact=True).first.wait_for()
-
-        page.goto(f"{url}/assets/corpus?view=partitions&partition=a")
-        page.get_by_text("Materialized (2)").wait_for()  # `b` by the command alone.
-        page.get_by_text(MARKUP).first.wait_for()
-        page.wait_for_function("() => document.querySelector('img[alt=\"Documents by length\"]')?.naturalWidth")
-
-        page.get_by_role("button", name="Materialize").first.click()
-        page.get_by_role("button", name=re.compile("Launch 1 run")).click()
-        with instance_of(project) as instance:
-            [run] = wait_for(lambda: [run for run in instance.get_runs() if run.job_name.startswith("__")], "the run")
-        page.goto(f"{url}/runs/{run.run_id}")
-        page.get_by_text("Success", exact=True).first.wait_for()
-        assert run.tags["dagster/partition"] == "a"
+        ui = Ui(page, url, instance)
+        for part in (
+            a_warning_outlasts_the_daemons_refresh_of_another_corpus,
+            with_the_sensor_off_observing_and_reloading_show_changes,
+            materializing_all_for_one_partition_leaves_one_vocabulary,
+            a_broken_corpus_fails_alone,
+        ):
+            part(project, ui, cli)
         assert [each for each in requested if not each.startswith((url, "data:", "blob:"))] == []
         assert not (project.out / "dagster" / ".telemetry").exists()
 
         page.close()
         server.terminate()
         wait_for(lambda: not members_of(server), "every process to end", pause=0.3)
-    assert "Warning" not in server.said()
+    assert not re.search("Warning|DEBUG|BackfillDaemon", server.said())
+
+
+def a_warning_outlasts_the_daemons_refresh_of_another_corpus(project, ui, cli):
+    project.write({"first/2.txt": "dropped in"})
+    wait_for(lambda: sum(run.is_success for run in ui.instance.get_runs()) == 2, "the daemon's refresh", pause=0.5)
+    assert project.documents("first") == [MARKUP, "dropped in"]
+    ui.sees("/assets/corpus?view=checks&checkDetail=no_skipped_records", re.compile("^Failed$"))
+    ui.page.get_by_role("tab", name="Partitions").last.click()
+    ui.page.get_by_text("Failed (1)").wait_for()
+    ui.page.get_by_text("skips", exact=True).locator("visible=true").last.click()
+    ui.page.get_by_text("2 records or files were skipped (skips.jsonl:2: broken JSON").wait_for()
+    ui.sees("/assets/corpus?view=partitions&partition=first", "Materialized (2)", MARKUP)
+    ui.page.wait_for_function("() => document.querySelector('img[alt=\"Documents by length\"]')?.naturalWidth")
+
+
+def with_the_sensor_off_observing_and_reloading_show_changes(project, ui, cli):
+    ui.sees("/automation", "sources_changed")
+    ui.page.locator("label:has(input:checked)").click()
+    wait_for(
+        lambda: [state.status.value for state in ui.instance.all_instigator_state()] == ["STOPPED"],
+        "the sensor to stop",
+    )
+    project.write({"first/3.txt": "qzx " * 900, "new.txt": "A newcomer."})
+    ui.sees("/assets/source")
+    ui.launch("Observe")
+    ui.sees("/assets/corpus?view=partitions&partition=first", "Unsynced", "Missing (1)")
+
+    project.write({"newer.txt": "Another."})
+    ui.sees("/asset-groups")
+    ui.click("Reload definitions")
+    wait_for(lambda: "newer" in ui.instance.get_dynamic_partitions(Names().partitions), "the reload", pause=0.3)
+    ui.page.get_by_text(re.compile("reloaded")).first.wait_for()
+
+
+def materializing_all_for_one_partition_leaves_one_vocabulary(project, ui, cli):
+    earlier = project.read("rank_map.h5")["vocabulary"]
+    ui.sees("/asset-groups", "rank_map")
+    ui.launch("Materialize all", "first")
+    assert project.read("adaptive/skips.h5")["vocabulary"] == project.read("rank_map.h5")["vocabulary"] != earlier
+    assert "skips: verified" in cli("verify")
+    ui.sees("/assets/adaptive?view=partitions&partition=skips", "Materialized (4)", "Latest materialization")
+    assert not ui.page.get_by_text("Unsynced").count()
+
+
+def a_broken_corpus_fails_alone(project, ui, cli):
+    project.write({"first/4.jsonl": "{broken"})
+    ui.sees("/locations/tok-assets/jobs/refresh")
+    ui.launch("Materialize all", "All")
+    ui.sees("/assets/adaptive?view=partitions", "Failed (1)", "Materialized (3)")
+    project.write({"first/4.jsonl": jsonl("mended")})
+    cli("refresh")
+    ui.sees("/assets/adaptive?view=partitions", "Failed (0)", "Materialized (4)")
 
 
 def listening_addresses(server):

@@ -31,4 +31,4 @@ def run(arguments: Namespace) -> None:
     # A background job inherits "ignore", and Dagster treats SIGTERM as it finds SIGINT: nothing would stop it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     server = [sys.executable, "-m", "tok_assets.defs.server", *code, "-h", HOST, "-p", str(arguments.port)]
-    os.execv(sys.executable, server)
+    os.execv(sys.executable, [*server, "--log-level", "warning", "--code-server-log-level", "warning"])
