@@ -95,7 +95,11 @@ def random_spec(family, seed):
     if family in BYTE_LEVEL_STEPS:
         symbols = [BYTE_LETTERS[byte] for byte in text.encode()]
     else:
-        symbols = [letter for letter in text.replace(" ", "▁") if letter not in "\n雨🌧" + "\t0123" * (seed % 3)]
+        symbols = [
+            letter
+            for letter in text.replace(" ", "▁")
+            if letter not in "\n雨🌧" + "\uffff" * (seed != 2) + "\t0123" * (seed % 3)
+        ]
     letters, merges = sorted(set(symbols)), {}
     for _ in range(3):
         joined = []

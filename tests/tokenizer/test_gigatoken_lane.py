@@ -119,6 +119,12 @@ def test_a_model_file_with_pieces_of_its_own_takes_the_lane(tmp_path, has_prefix
     assert_exact(encoder, look_alikes.random_texts(0, 400))
 
 
+@pytest.mark.parametrize("family", SENTENCEPIECE_STEPS)
+def test_sentencepiece_needs_no_reference_for_the_border_character(family):
+    encoder = encoder_of(spec_of(family, [("▁", "a")], "a"))
+    assert assert_exact(encoder, ["\uffff", "a\uffffa \uffff\uffff a", "", "a\uffff"]) == 0
+
+
 def test_an_added_token_gets_the_librarys_id():
     spec = spec_of("llama3")
     add_token(spec, "<a>", id=400)

@@ -44,7 +44,7 @@ def _read(files: Files, declared: Declared, pattern: str | None) -> tuple[Spec, 
         from tok_assets.tokenizer.formats.sentence_piece import from_sentencepiece
 
         return from_sentencepiece(files, declared)
-    spec = read_json(path, parse_outline)
+    spec = read_json(path, lambda json: parse_outline(json, is_ours=False))
     if spec.get("version") != "2.0":
         return spec, declared
     declared = Declared(declared.config | (spec.get("role_to_token") or {}), declared.added_tokens)

@@ -29,14 +29,18 @@ def parse_spec(json: bytes) -> Spec:
     return msgspec.json.decode(json)
 
 
-def parse_outline(json: bytes) -> Spec:
-    """Parse all but a BPE's merges, which take most of the time and memory. They stay a `msgspec.Raw`."""
+def parse_outline(json: bytes, *, is_ours: bool = True) -> Spec:
+    """Parse all but a BPE's merges, which take most of the time and memory. They stay a `msgspec.Raw`.
+
+    JSON that we did not write gets its merges respelled as we would write them.
+    """
     parts = _parse_shallow(json)
     model = _parse_shallow(parts["model"])
     merges = model.get("merges")
     spec = {key: None if key == "model" else msgspec.json.decode(part) for key, part in parts.items()}
     spec["model"] = {
-        key: _canonical(part) if part is merges else msgspec.json.decode(part) for key, part in model.items()
+        key: (part if is_ours else _canonical(part)) if part is merges else msgspec.json.decode(part)
+        for key, part in model.items()
     }
     return spec
 

@@ -80,16 +80,12 @@ class Bpe(NamedTuple):
 def _quick_to_find(added: dict[str, int], doubt_id: int) -> dict[str, int]:
     """Change the added tokens so that gigatoken picks its vectorized search, which doubles its speed for Pythia.
 
-    That search takes few tokens, so one doubtful stem stands for all placeholders. And with under four first bytes,
-    gigatoken would stop at each of them instead, which is slow if one is the space. So rare tokens are added.
+    With under four first bytes it stops at each of them instead, which is slow if one is the space. So rare tokens are
+    added. And since that search takes few tokens, one stem stands for all of ModernBERT's placeholders.
     """
-    for stem in ("[unused", "<unused"):
-        if any(token.startswith(stem) for token in added):
-            added = {token: token_id for token, token_id in added.items() if not token.startswith(stem)} | {
-                stem: doubt_id
-            }
     if any(token.startswith(" ") for token in added):
-        added = added | {chr(byte) * 8: doubt_id for byte in range(1, 6)}
+        added = {token: token_id for token, token_id in added.items() if not token.startswith("[unused")}
+        added |= dict.fromkeys(["[unused", *(chr(byte) * 8 for byte in range(1, 6))], doubt_id)
     return added
 
 

@@ -17,8 +17,9 @@ from tok_assets.tokenizer.model import Facts
 from tok_assets.tokenizer.spec import Spec
 
 # gigatoken's cache of words never shrinks, and 100 MB of unique words take 1 GB. So the engine is made anew whenever
-# the process has grown by this much.
-MAX_CACHE_BYTES = 96 << 20
+# the process has grown by this much. A very large vocabulary gets two thirds of it, so that a build stays under 1 GB.
+MAX_CACHE_BYTES = 144 << 20
+VERY_LARGE_VOCAB_SIZE = 180_000
 CALL_BYTES = 1 << 18  # The four-byte ids of this much text stay in the processor's cache until they are narrowed.
 
 
@@ -33,6 +34,7 @@ class GigatokenLane(Lane):
     def __init__(self, recipe: Recipe, facts: Facts) -> None:
         super().__init__(recipe, facts)
         self._recipe = recipe
+        self._cache_bytes = MAX_CACHE_BYTES * 2 // 3 if facts.vocab_size > VERY_LARGE_VOCAB_SIZE else MAX_CACHE_BYTES
         self._process = psutil.Process()
         self._lock = threading.Lock()
         self._start()
@@ -42,7 +44,7 @@ class GigatokenLane(Lane):
 
         self._engine = gigatoken.Tokenizer.from_json(self._recipe.json)
         return_freed_memory()
-        self._memory_limit = self._process.memory_info().rss + MAX_CACHE_BYTES
+        self._memory_limit = self._process.memory_info().rss + self._cache_bytes
         self._unmeasured_bytes = 0
 
     def _encode(self, data: bytes, ends: Int64s) -> Ids:

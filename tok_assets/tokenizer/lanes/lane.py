@@ -3,6 +3,7 @@
 It names the documents that it may have got wrong, and the reference encodes those again.
 """
 
+import re
 from abc import ABC, abstractmethod
 from typing import Literal, NamedTuple
 
@@ -24,13 +25,15 @@ class Recipe(NamedTuple):
     min_bytes: int = 0  # Shorter texts need the reference too.
     prefix: Prefix = "never"  # When the lane itself puts a space before a text.
     swap: bytes | None = None  # A table for `bytes.translate`, which the lane applies to the text.
+    # The ids of the border character inside a text, if they are the same wherever it stands and no word spans it.
+    border_as_text: tuple[int, ...] = ()
 
 
 class Lane(ABC):
     """Threads may share a lane."""
 
     def __init__(self, recipe: Recipe, facts: Facts) -> None:
-        self._min_bytes = recipe.min_bytes
+        self._min_bytes, self._border_as_text = recipe.min_bytes, recipe.border_as_text
         self._separator = facts.separator
         self._disputed = CodePoints(recipe.disputed)
         self._border_id, self._doubt_id = facts.vocab_size, facts.vocab_size + 1
@@ -48,6 +51,9 @@ class Lane(ABC):
         ends = np.cumsum(texts.sizes + len(BORDER))
         tokens = self._encode(texts.data, ends)
         marks = np.flatnonzero(tokens >= self._border_id)
+        if len(marks) != len(ends) and self._border_as_text:
+            tokens = self._with_borders_as_text(tokens, texts.data, ends)
+            marks = np.flatnonzero(tokens >= self._border_id)
         is_border = tokens[marks] == self._border_id
         docs = marks[is_border]
         if len(docs) != len(texts.sizes):  # Some texts hold the border character itself.
@@ -60,3 +66,10 @@ class Lane(ABC):
         with_disputed_character = np.searchsorted(ends, self._disputed.find(texts.data), "right")
         too_short = np.flatnonzero(texts.sizes < self._min_bytes)
         return Encoded(tokens, docs), np.unique(np.concatenate([with_doubt, with_disputed_character, too_short]))
+
+    def _with_borders_as_text(self, tokens: Ids, data: bytes, ends: Int64s) -> Ids:
+        """Give the border characters inside texts their own ids. For Gemma, the reference would take 200 MB."""
+        is_inside = ~np.isin([match.start() for match in re.finditer(BORDER, data)], np.append(0, ends))
+        inside, (first, *others) = np.flatnonzero(tokens == self._border_id)[is_inside], self._border_as_text
+        tokens[inside] = first
+        return np.insert(tokens, np.repeat(inside + 1, len(others)), others * len(inside))

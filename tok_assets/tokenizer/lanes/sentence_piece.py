@@ -6,6 +6,7 @@ itself, so its cache seldom hits on code. Two changes here give it more of them,
 
 import re
 
+from tok_assets.sources.documents import BORDER
 from tok_assets.tokenizer.lanes.bpe import Bpe
 from tok_assets.tokenizer.lanes.lane import Prefix, Recipe
 from tok_assets.tokenizer.loss import BYTE_TOKENS, UTF8_BYTES
@@ -55,6 +56,9 @@ def sentence_piece_recipe(bpe: Bpe) -> Recipe | None:
         disputed="2581" if any("▁" in token for token in respelled) else "",
         prefix=prefix,
         swap=swap,
+        border_as_text=()
+        if BORDER.decode() in "".join(bpe.vocab)
+        else tuple(bpe.vocab[BYTE_TOKENS[byte]] for byte in BORDER),
         # With this option, a text that is one whole token needs no merges. gigatoken would merge it all the same.
         min_bytes=max(len(token.encode()) for token in bpe.vocab) + 1 if ignores_merges else 0,
     )
