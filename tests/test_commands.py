@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import importlib.metadata
 import json
 import os
 import pty
@@ -131,6 +132,10 @@ def test_datatrove_names_a_tokenizer_from_the_hub(project, monkeypatch, settings
     project.command("export", "datatrove", "--out", "out")
     for folder in project.out / "exports/datatrove", project.root / "out":
         assert (folder / "train/train.ds.metadata").read_text().startswith(f"{name or folder.resolve()}|2\n")
+
+
+def test_the_version_is_the_installed_packages(project):
+    assert project.command("--version").stdout == f"tok-assets {importlib.metadata.version('tok-assets')}\n"
 
 
 def test_the_readmes_first_screen_is_true(project, monkeypatch):
