@@ -58,6 +58,23 @@ def test_a_remembered_source_can_move_into_the_corpora_folder(project, cli):
     assert "notes" in cli("build")
 
 
+@pytest.mark.parametrize("command", ["build", "refresh"])
+def test_a_built_corpus_that_has_moved_is_remembered_at_its_new_place(project, cli, command):
+    project.write({"a.txt": "one", "notes/1.txt": "two"}).build()
+    (project.corpora / "notes").rename(project.root / "notes")  # Its files stay as they were, so it is current.
+    cli(command, "--source", "notes")
+    cli("clean")
+    assert built(project) == ["a", "notes"]
+
+
+def test_a_source_that_gave_way_does_not_come_back(project):
+    with project.write({"a.txt": "one", "../notes.txt": "old"}).open_run() as run:
+        remember(run.store, "notes", str(project.root / "data/notes.txt"))
+    project.write({"notes.txt": "new"}).build()
+    (project.corpora / "notes.txt").unlink()
+    assert "notes" not in project.refresh().sources and project.documents("notes") == ["new"]
+
+
 def test_a_password_is_not_remembered(project):
     with project.write({"a.txt": "one"}).open_run() as run:
         remember(run.store, "web", "http://me:hunter2@127.0.0.1:9/web.txt")

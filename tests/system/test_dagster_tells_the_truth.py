@@ -163,6 +163,22 @@ def test_any_run_without_a_fit_has_the_guards_of_a_refresh(project, dagster, cli
     assert project.documents("a") == ["tiny"]
 
 
+def test_a_refresh_that_makes_the_first_rank_map_keeps_the_tokenizer(project):
+    project.configure(f"{TRAINED}[adaptive]\nenabled = false\n").write({"a.jsonl": jsonl(*prose(30))}).build()
+    before = project.outputs()
+    assert not project.configure(TRAINED).write({"b.jsonl": jsonl(*prose(30, seed=2))}).refresh().failures
+    assert project.outputs().items() >= before.items() and (project.out / "adaptive/b.h5").exists()
+
+
+def test_nothing_is_fitted_to_an_empty_mount_point(project, dagster):
+    project.build()
+    before = project.outputs()
+    project.corpora.rename(project.root / "away")
+    project.corpora.mkdir()
+    assert not dagster.materialize(["rank_map"]).success
+    assert project.outputs() == before
+
+
 def test_loading_an_input_makes_nothing(project, dagster):
     @dg.asset
     def size(tokenizer):

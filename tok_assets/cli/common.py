@@ -9,7 +9,7 @@ from tok_assets.cli.summary import report_passed_over
 from tok_assets.cli.terminal import showing
 from tok_assets.errors import UserError
 from tok_assets.graph.added_sources import remembered
-from tok_assets.graph.run import Run
+from tok_assets.graph.run import Run, no_corpora
 from tok_assets.graph.store import Store
 from tok_assets.graph.table import new_run
 from tok_assets.settings import TrialSettings, load_settings
@@ -48,8 +48,5 @@ def chosen_corpora(run: Run, names: Sequence[str]) -> list[str]:
     """The named corpora, or all."""
     if not run.sources:
         report_passed_over(run)
-        raise UserError(
-            f"There are no corpora in {run.settings.sources.corpora_folder}. Put a folder or file of text there, "
-            "set [paths] corpora, or pass --source PATH."
-        )
+        raise UserError(no_corpora(run.settings))
     return sorted({run.source(name).name for name in names}) or list(run.sources)

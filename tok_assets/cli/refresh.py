@@ -42,6 +42,7 @@ def _refresh(run: Run, names: list[str]) -> dict[str, UserError]:
         if stage.is_fit and not run.never_fitted(stage.name):
             run.kept(stage.name)
     if not names:
+        run.remember_added()
         return {}
     run.select([stage.name for stage in run.stages.values() if stage.is_partitioned], names)
     run.work_ahead()

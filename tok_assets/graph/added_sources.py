@@ -25,12 +25,28 @@ def forget(store: Store, names: Collection[str]) -> None:
         store.write_state("sources", {name: location for name, location in known.items() if name not in names})
 
 
+def update_remembered(
+    settings: Settings, store: Store, added: Mapping[str, str], sources: Mapping[str, Source]
+) -> None:
+    """Follow corpora that have moved. Their files may be unchanged, and then nothing of them is published anew."""
+    usable = {name for name, source in sources.items() if not source.error}
+    if earlier := remembered(store):
+        forget(store, (earlier.keys() & _own_names(settings)) - added.keys() - (sources.keys() - usable))
+    for name in usable.intersection(store.names()) if added else ():
+        for given in added.keys() & {name, name.rpartition(".")[0]}:
+            remember(store, given, added[given])
+
+
+def _own_names(settings: Settings) -> set[str]:
+    """The corpora that the settings or the corpora folder have."""
+    names = {corpus_name(entry.name, is_folder=entry.is_dir()) for entry in corpora_folder_entries(settings.sources)[0]}
+    return names | {name for name, table in settings.corpus.items() if table.source}
+
+
 def list_sources(settings: Settings, store: Store, added: Mapping[str, str]) -> dict[str, Source]:
     """Every corpus. A remembered one gives way to a corpus of its name in the settings or the corpora folder."""
     own, earlier = settings.sources, remembered(store)
-    taken = {name for name, table in own.corpus.items() if table.source} | set(added)
-    if earlier:
-        taken |= {corpus_name(entry.name, is_folder=entry.is_dir()) for entry in corpora_folder_entries(own)[0]}
+    taken = _own_names(settings).union(added) if earlier else set()
     earlier = {name: location for name, location in earlier.items() if name not in taken}
     usable = {name: location for name, location in earlier.items() if "***" not in location}
     tables = {

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from tok_assets.errors import Damaged, UserError, suggestion
-from tok_assets.graph.added_sources import list_sources
+from tok_assets.graph.added_sources import list_sources, update_remembered
 from tok_assets.graph.stage import SHARED, Check, Output, Stage
 from tok_assets.graph.store import Store
 from tok_assets.runtime.pool import Pool
@@ -96,7 +96,14 @@ class Run:
                 for later in (each for each in {stage, *stages} if others and stage in self._with_inputs([each])):
                     self._along.setdefault(later, set()).update(others)
         first_fits = [stage for stage in self._with_inputs(stages) if self.never_fitted(stage)]
-        self._implied |= set(self.stages) if self.is_build else self._with_inputs(first_fits)
+        kept_fits = {name for name, stage in self.stages.items() if stage.is_fit and name not in first_fits}
+        self._implied |= set(self.stages) if self.is_build else self._with_inputs(first_fits) - kept_fits
+        if self._implied and not self.sources:  # A fit to nothing would replace the ids.
+            raise UserError(no_corpora(self.settings))
+        self.remember_added()
+
+    def remember_added(self) -> None:
+        self.once("added", lambda: update_remembered(self.settings, self.store, self.added, self.sources))
 
     def never_fitted(self, stage: str) -> bool:
         """Whether this is a fit that is not there, and of which nothing was made. Then there are no ids to keep."""
@@ -267,6 +274,13 @@ class Run:
         threads = self._threads.setdefault(job, ThreadPoolExecutor(n_threads, "tok-assets"))
         futures = {threads.submit(work, name): name for name in names}
         return ((futures[future], future) for future in _as_they_end(futures))
+
+
+def no_corpora(settings: Settings) -> str:
+    return (
+        f"There are no corpora in {settings.sources.corpora_folder}. Put a folder or file of text there, "
+        "set [paths] corpora, or pass --source PATH."
+    )
 
 
 def _as_they_end(futures: Collection[Future[Result]]) -> Iterator[Future[Result]]:
