@@ -16,6 +16,7 @@ from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer.lanes import byte_level as families
 from tok_assets.tokenizer.lanes import gigatoken_lane
+from tok_assets.tokenizer.patterns import NAMED
 from tok_assets.tokenizer.spec import BYTE_LETTERS, BYTE_LEVEL, steps_of
 
 # Each probe merges with any byte beside it, unless a word ends there. So the ids show each character's class.
@@ -123,6 +124,14 @@ def test_a_model_file_with_pieces_of_its_own_takes_the_lane(tmp_path, has_prefix
 def test_sentencepiece_needs_no_reference_for_the_border_character(family):
     encoder = encoder_of(spec_of(family, [("▁", "a")], "a"))
     assert assert_exact(encoder, ["\uffff", "a\uffffa \uffff\uffff a", "", "a\uffff"]) == 0
+
+
+@pytest.mark.parametrize("pattern", NAMED)
+def test_what_we_train_takes_the_lane(pattern):
+    options = {"sort_by_frequency": True, "bos_token": "<s>", "pad_vocab_to": 64}
+    encoder = encoder_of(tok_assets.train_tokenizer(prose(200), vocab_size=600, pattern=pattern, **options))
+    assert assert_exact(encoder, prose(50, seed=1)) == 0
+    assert_exact(encoder, look_alikes.random_texts(0, 200))
 
 
 def test_an_added_token_gets_the_librarys_id():
