@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from bench import Bench
+from conversations import conversations
 from curating import curating, curating_at_scale
 from exports import exports
 from headline import after_build, headline, slow_tokenizers
@@ -35,6 +36,7 @@ SECTIONS = {
         interfaces,
         loader,
         exports,
+        conversations,
         bpe,
         scale,
         curating,

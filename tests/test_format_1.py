@@ -39,10 +39,10 @@ def test_the_tokenizer_and_rank_map_can_be_pinned_and_give_the_same_arrays(proje
 def test_a_later_format_is_refused_and_not_overwritten(project):
     project.write({"a.txt": "text"}).build()
     with h5py.File(project.out / "tokens/a.h5", "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(tok_assets.UserError, match="Upgrade tok-assets"):
         project.build()
-    assert project.read("tokens/a.h5")["format_version"] == 2
+    assert project.read("tokens/a.h5")["format_version"] == 3
 
 
 @pytest.fixture

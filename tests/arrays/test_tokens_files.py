@@ -81,16 +81,16 @@ def test_one_more_column_is_a_declaration(project, shrink, monkeypatch):
     def with_mask(self, text):
         columns, n_lost = encode(self, text)
         encoded.append(text)
-        return columns | {"mask": (columns["tokens"] % 2).astype("u1")}, n_lost
+        return columns | {"flags": (columns["tokens"] % 2).astype("u1")}, n_lost
 
-    monkeypatch.setitem(COLUMNS, "mask", Column("token", "u1"))
+    monkeypatch.setitem(COLUMNS, "flags", Column("token", "u1"))
     monkeypatch.setattr(Encoding, "encode", with_mask)
     project.write({"a.jsonl": jsonl(*texts)}).build()
     n_cold = len(encoded)
     project.write({"a.jsonl": jsonl("first", *texts)}).build()
     assert project.documents("a") == ["first", *texts] and len(encoded) - n_cold < n_cold / 4
     expected = (project.read("tokens/a.h5")["tokens"] % 2).tolist()
-    assert [project.read(f"{asset}/a.h5")["mask"].tolist() for asset in ("tokens", "adaptive")] == [expected] * 2
+    assert [project.read(f"{asset}/a.h5")["flags"].tolist() for asset in ("tokens", "adaptive")] == [expected] * 2
 
 
 @pytest.mark.parametrize("state", ["sound", "damaged", "absent"])

@@ -28,7 +28,8 @@ def adaptive_fingerprint(tokens: str, rank_map: ArrayFile) -> str:
 
 def adaptive_attributes(tokens: ArrayFile, rank_map: ArrayFile) -> dict[str, object]:
     ranks, bos = rank_map["map"], tokens.attributes["bos"]
-    return {key: tokens.attributes[key] for key in ("vocab_size", "split", "family")} | {
+    copied = ("format_version", "vocab_size", "split", "family", "train_on")
+    return {key: tokens.attributes[key] for key in copied if key in tokens.attributes} | {
         "fingerprint": adaptive_fingerprint(tokens.fingerprint, rank_map),
         "vocabulary": rank_map.attributes["vocabulary"],
         "separator": int(ranks[tokens.attributes["separator"]]),

@@ -16,9 +16,12 @@ from tok_assets.corpus import segments
 from tok_assets.corpus.model import Corpus, Part
 from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile
-from tok_assets.hdf5.layout import id_dtype
+from tok_assets.hdf5.layout import COLUMNS, Column, id_dtype
 from tok_assets.runtime.files import descriptor, release_cache
 from tok_assets.sources.documents import Texts
+from tok_assets.tokenizer.chat.encode import Masked, chat_encoder
+from tok_assets.tokenizer.chat.options import ChatOptions
+from tok_assets.tokenizer.chat.sandbox import ChatError
 from tok_assets.tokenizer.encoder import Encoder
 from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import Encoded
@@ -39,11 +42,11 @@ class PartText(NamedTuple):
         return self.stop - self.start
 
 
-def part_texts(corpus: Corpus, engine: Engine) -> Iterator[PartText]:
+def part_texts(corpus: Corpus, encoding: "Encoding") -> Iterator[PartText]:
     for part in corpus.manifest.parts:
-        step = segments.max_part_bytes() if part.is_long_document else part.n_bytes
+        step = segments.max_part_bytes() if part.is_long_document and not encoding.chat else part.n_bytes
         for start in range(0, part.n_bytes, step):
-            key = xxhash.xxh3_128_digest(f"{engine.encoding} {start} {step}".encode() + part.digest)
+            key = xxhash.xxh3_128_digest(f"{encoding.engine.encoding} {start} {step}".encode() + part.digest)
             yield PartText(key, part, start, min(start + step, part.n_bytes))
 
 
@@ -53,6 +56,11 @@ class Encoding(NamedTuple):
     corpus_folder: Path
     engine: Engine
     tokenizer_file: ArrayFile  # A worker that lacks the tokenizer reads it from this file's dataset `tokenizer`.
+    chat: ChatOptions | None = None
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {name: column for name, column in COLUMNS.items() if name != "mask" or self.chat}
 
     @property
     def encoder(self) -> Encoder:
@@ -60,8 +68,11 @@ class Encoding(NamedTuple):
 
     def encode(self, text: PartText) -> tuple[Columns, int]:
         """Return the part's columns, and how many bytes of its text the tokenizer dropped."""
-        encoder, facts = self.encoder, self.engine.facts
-        if text.part.is_long_document:
+        encoder, facts, more = self.encoder, self.engine.facts, {}
+        if self.chat:
+            tokens, docs, more["mask"], n_lost = self._encode_conversations(text.part, self.chat)
+            hashes = text.part.index(self.corpus_folder)["hash"]
+        elif text.part.is_long_document:
             (tokens, docs), n_lost = self._encode_long(text)
             hashes = text.part.index(self.corpus_folder)["hash"][: text.start == 0]
         else:
@@ -70,7 +81,7 @@ class Encoding(NamedTuple):
         assert tokens.max(initial=0) < facts.vocab_size
         assert len(docs) == len(hashes) and (tokens[docs] == facts.separator).all()
         tokens = tokens.astype(id_dtype(facts.vocab_size), copy=False)
-        return {"tokens": tokens, "docs": docs, "hashes": np.ascontiguousarray(hashes)}, n_lost
+        return {"tokens": tokens, "docs": docs, "hashes": np.ascontiguousarray(hashes), **more}, n_lost
 
     def release(self, text: PartText) -> None:
         """Free the pages that hold this text, so that its ids can take them."""
@@ -80,6 +91,15 @@ class Encoding(NamedTuple):
                     release_cache(fd, span.offset + text.start, text.n_bytes)
                 else:
                     release_cache(fd, span.offset, span.text_bytes + span.index_bytes)
+
+    def _encode_conversations(self, part: Part, chat: ChatOptions) -> Masked:
+        try:
+            return chat_encoder(self.encoder).encode(part.read(self.corpus_folder)[0].each(), chat)
+        except ChatError as error:
+            if error.number is None:
+                raise
+            _, file, line = part.document(self.corpus_folder, error.number, max_bytes=1)
+            raise UserError(f"{file}:{line}: {error}") from None
 
     def _encode_long(self, text: PartText) -> tuple[Encoded, int]:
         folder, encoder, (span,) = self.corpus_folder, self.encoder, text.part.spans

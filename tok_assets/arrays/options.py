@@ -10,6 +10,7 @@ import msgspec
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile
+from tok_assets.tokenizer.chat.options import CHAT_VERSION, ChatOptions
 from tok_assets.tokenizer.model import Facts
 
 MAX_LOST_SHARE = 0.01
@@ -25,14 +26,17 @@ class TokensOptions(NamedTuple):
 
     special_tokens: Literal["parse", "text"] | None = None
     lossy: bool = False
+    chat: ChatOptions | None = None  # It is set if the corpus holds conversations.
 
     @property
     def parses_special(self) -> bool:
-        return self.special_tokens == "parse"
+        return self.special_tokens == "parse" or self.chat is not None
 
     @property
-    def fingerprinted(self) -> tuple[str, ...]:
-        """What a fingerprint must cover of these options. Only parsing changes any id."""
+    def fingerprinted(self) -> tuple[object, ...]:
+        """What a fingerprint must cover of these options. Those that only permit change no id."""
+        if self.chat:
+            return ("chat", CHAT_VERSION, self.chat)
         return ("parse",) if self.parses_special else ()
 
 

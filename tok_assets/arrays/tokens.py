@@ -31,12 +31,13 @@ from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.segments import WRITE_BEHIND_BYTES
 from tok_assets.errors import DamagedFile, UserError
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, resize, write_file
-from tok_assets.hdf5.layout import COLUMNS, Int64s, Place, id_dtype
+from tok_assets.hdf5.layout import MASKED_FORMAT_VERSION, Int64s, Place, id_dtype
 from tok_assets.runtime.files import descriptor, random_name, write_at
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pages import Edge, write_edges
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Advance, Progress
+from tok_assets.tokenizer.chat.render import renderer_for
 from tok_assets.tokenizer.engine import Engine
 from tok_assets.tokenizer.model import Facts, Tokenizer
 from tok_assets.tokenizer.reference import Reference
@@ -49,7 +50,8 @@ Ready = list[tuple[PartText, StoredPart]]
 
 def engine_for(tokenizer: Tokenizer, options: TokensOptions, *, reference_only: bool = False) -> Engine:
     encoding = fingerprint(TOKENS_VERSION, tokenizer.fingerprint, *options.fingerprinted)
-    return Engine(encoding, tokenizer.facts, 0, reference_only, options.parses_special)
+    facts = dataclasses.replace(tokenizer.facts, bos=-1) if options.chat else tokenizer.facts  # The template decides.
+    return Engine(encoding, facts, 0, reference_only, options.parses_special)
 
 
 def reference_for(tokenizer: Tokenizer, options: TokensOptions) -> Reference:
@@ -64,7 +66,7 @@ def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer, options: TokensOpti
 
 def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> dict[str, object]:
     facts = tokenizer.facts
-    return {
+    attributes: dict[str, object] = {
         "fingerprint": tokens_fingerprint(corpus, tokenizer, options),
         "separator": facts.separator,
         "bos": facts.bos,
@@ -73,6 +75,10 @@ def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptio
         "split": corpus.manifest.role,
         "family": corpus.manifest.family,
     }
+    if chat := options.chat:
+        bos = facts.bos if renderer_for(chat).writes_start_token else -1
+        attributes |= {"format_version": MASKED_FORMAT_VERSION, "train_on": chat.train_on, "bos": bos}
+    return attributes
 
 
 def require_accepted(tokens: ArrayFile, corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> None:
@@ -97,7 +103,7 @@ def write_tokens(
     progress: Progress,
 ) -> Written:
     """Write a corpus's tokens file into `folder`, reusing what `earlier` has. The caller clears `folder` later."""
-    encoding = Encoding(corpus.folder, engine_for(tokenizer, options), _tokenizer_file(tokenizer, folder))
+    encoding = Encoding(corpus.folder, engine_for(tokenizer, options), _tokenizer_file(tokenizer, folder), options.chat)
     write = functools.partial(_write, corpus, encoding, options, tokens_attributes(corpus, tokenizer, options), earlier)
     advance, in_threads = progress.expect("Encoding", corpus.n_bytes), tokenizer.facts.needs_threads
     if not is_resumable(corpus, pool):
@@ -132,7 +138,7 @@ def _write(
     advance: Advance,
 ) -> Written:
     facts, json = encoding.engine.facts, encoding.encoder.json
-    require_answer(spelled := _spelled(corpus, json, facts), corpus, options)
+    require_answer(spelled := "" if options.chat else _spelled(corpus, json, facts), corpus, options)
     pending = _with_stored(corpus, encoding, earlier, leftovers)
     new_bytes = sum(text.n_bytes for text, stored in pending if not stored)
     pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter than encoding.
@@ -143,12 +149,12 @@ def _write(
     tasks = list(pool.in_tasks(pending, lambda pair: pair[0].n_bytes))
     with closing(on_workers(encode, tasks)) as encoded:
         # Only the file's last dataset can grow as it is written. With a second column of tokens, placing must wait.
-        can_stream = len(tasks) > 1 and sum(column.per == "token" for column in COLUMNS.values()) == 1
+        can_stream = len(tasks) > 1 and sum(column.per == "token" for column in encoding.columns.values()) == 1
         ready: Iterable[Ready] = encoded if can_stream else list(encoded)
         known = [] if can_stream else [stored for task in ready for _, stored in task]
         attributes = attributes | {"spelled": spelled, "lost_bytes": sum(part.n_lost for part in known)}
         n_tokens = 1 if can_stream else sum(part.n_tokens for part in known)
-        output = _lay_out(path, json, attributes, len(pending), {"document": corpus.n_docs, "token": n_tokens})
+        output = _lay_out(path, encoding, attributes, len(pending), {"document": corpus.n_docs, "token": n_tokens})
 
         counts, n_rows, n_lost = np.zeros(facts.vocab_size, np.int64), 0, 0
         with closing(on_workers(functools.partial(place_task, encoding), _with_places(ready, output))) as placed:
@@ -237,7 +243,7 @@ def _with_stored(corpus: Corpus, encoding: Encoding, earlier: ArrayFile | None, 
                     found.setdefault(part.key, part)
     pending: Pending = []
     checked = None
-    for text in part_texts(corpus, encoding.engine):
+    for text in part_texts(corpus, encoding):
         stored = found.get(text.key)
         pending.append((text._replace(is_checked=True) if text.part is checked else text, stored))
         checked = checked if stored else text.part
@@ -246,15 +252,17 @@ def _with_stored(corpus: Corpus, encoding: Encoding, earlier: ArrayFile | None, 
     return pending
 
 
-def _lay_out(path: Path, json: bytes, attributes: dict[str, Any], n_parts: int, lengths: dict[str, int]) -> ArrayFile:
+def _lay_out(
+    path: Path, encoding: Encoding, attributes: dict[str, Any], n_parts: int, lengths: dict[str, int]
+) -> ArrayFile:
     """`lengths` has the number of documents and of tokens."""
     datasets: dict[str, Array | Reserved] = {
-        "tokenizer": np.frombuffer(json, np.uint8),
+        "tokenizer": np.frombuffer(encoding.encoder.json, np.uint8),
         "parts": Reserved(n_parts * ROW.itemsize // 8, "<u8"),
         "lost": Reserved(n_parts, "<i8"),
         "id_counts": Reserved(attributes["vocab_size"] + 1, "<i8"),
     }
-    for name, column in sorted(COLUMNS.items(), key=lambda item: item[1].per == "token"):
+    for name, column in sorted(encoding.columns.items(), key=lambda item: item[1].per == "token"):
         datasets[name] = Reserved(lengths[column.per], column.dtype or id_dtype(attributes["vocab_size"]))
     return write_file(path, datasets, attributes)
 

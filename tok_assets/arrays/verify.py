@@ -38,8 +38,11 @@ def compare_arrays(
     """Raise `DamagedFile` at the first fault. `files` has `tokens` and `counts`, and `adaptive` with `rank_map`."""
     tokens, adaptive = files["tokens"], files.get("adaptive")
     _compare_headers(tokens_attributes(corpus, tokenizer, options), tokenizer, files)
-    encoding = Encoding(corpus.folder, engine_for(tokenizer, options, reference_only=True), tokens)
-    texts, parts = list(part_texts(corpus, encoding.engine)), list(parts_of(tokens))
+    encoding = Encoding(corpus.folder, engine_for(tokenizer, options, reference_only=True), tokens, options.chat)
+    texts, parts = list(part_texts(corpus, encoding)), list(parts_of(tokens))
+    for file in filter(None, (tokens, adaptive)):
+        if file.columns != [*encoding.columns]:
+            raise DamagedFile(file.path, "has the wrong datasets")
     if [text.key for text in texts] != [part.key for part in parts]:
         raise DamagedFile(tokens.path)
     pool.expect(corpus.n_bytes)

@@ -19,6 +19,10 @@ def warn(message: str) -> None:
     sys.stderr.write(f"{printable(message)}\n")
 
 
+def has_colour() -> bool:
+    return not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR")))
+
+
 def short(path: str | Path) -> str:
     """A path, or a line with paths, with those inside the current folder made relative."""
     return re.sub(rf"(?<!\S){re.escape(os.getcwd() + os.sep)}", "", str(path))

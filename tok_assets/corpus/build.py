@@ -50,8 +50,12 @@ def assemble(source: Source, folder: Path, groups: Groups, fields: tuple[str, ..
         tally.update(segment.tally)
         spans += [msgspec.structs.replace(span, first_line=first_line) for span in segment.spans]
     _refuse_unclear_archives(source, groups, tally)
-    if tally["conversations"] or tally["nothing to learn"]:
-        raise UserError(f"The corpus `{source.name}` holds conversations, which cannot be tokenized yet.")
+    if 0 < tally["conversations"] < (n_docs := sum(span.n_docs for span in spans)):
+        raise UserError(
+            f"The corpus `{source.name}` has {tally['conversations']:,} conversations and "
+            f"{n_docs - tally['conversations']:,} texts. Give each kind a corpus of its own, or `exclude` one kind. "
+            "If some records have both a text and messages, set chat_field."
+        )
     parts = [Part.of(folder, run) for run in _runs(spans)]
     manifest = Manifest(
         source.signature,
@@ -82,6 +86,9 @@ def _refuse_faults(source: Source, corpus: Corpus) -> None:
     fault = next(faults, Problem("", 0, "some records were skipped")) if corpus.tally["skipped"] else None
     if fault and source.settings.on_error == "fail":
         raise stop_at(fault, source)
+    if not corpus.n_docs and corpus.tally["nothing to learn"]:
+        why = 'no conversation has an answer to learn. To learn all of their tokens, set train_on = "all"'
+        raise UserError(f"The corpus `{source.name}` has no documents: {why}.")
     if not corpus.n_docs:
         skipped = f"what is not empty was skipped, first {source.root}/{fault}"
         raise UserError(no_documents(source.name, skipped if fault else f"{source.location} holds no text"))

@@ -70,6 +70,18 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
         indexes = [segments.read_index(folder, span)[0][segments.kept_of(span)] for span in self.spans]
         return segments.joined_index(indexes)
 
+    def document(self, folder: Path, number: int, max_bytes: int | None = None) -> Document:
+        for span in self.spans:
+            index, names = segments.read_index(folder, span)
+            kept = np.arange(span.n_docs)[segments.kept_of(span)]
+            if number < len(kept):
+                at = int(kept[number])
+                start, size = int(index["size"][:at].sum()) + at * len(BORDER), int(index["size"][at])
+                text = segments.read_range(folder, span, start, start + min(size, max_bytes or size))
+                return Document(text.decode(errors="ignore"), *segments.origin(span, index, names, at))
+            number -= len(kept)
+        raise IndexError("no such document")
+
 
 def fingerprint_of(parts: list[Part]) -> str:
     return fingerprint([part.digest for part in parts])
@@ -127,6 +139,10 @@ class Corpus:
         """How many documents were empty or skipped, how many files passed over, and so on."""
         return Counter(self.manifest.tally)
 
+    @property
+    def holds_conversations(self) -> bool:
+        return bool(self.manifest.tally.get("conversations"))
+
     @functools.cached_property
     def n_docs(self) -> int:
         return sum(part.n_docs for part in self.manifest.parts)
@@ -156,16 +172,7 @@ class Corpus:
     def document(self, number: int, max_bytes: int | None = None) -> Document:
         """Document `number`, from 0, or its first `max_bytes`."""
         for part in self.manifest.parts:
-            if not 0 <= number < part.n_docs:
-                number -= part.n_docs
-                continue
-            for span in part.spans:
-                index, names = segments.read_index(self.folder, span)
-                kept = np.arange(span.n_docs)[segments.kept_of(span)]
-                if number < len(kept):
-                    at = int(kept[number])
-                    start, size = int(index["size"][:at].sum()) + at * len(BORDER), int(index["size"][at])
-                    text = segments.read_range(self.folder, span, start, start + min(size, max_bytes or size))
-                    return Document(text.decode(errors="ignore"), *segments.origin(span, index, names, at))
-                number -= len(kept)
+            if 0 <= number < part.n_docs:
+                return part.document(self.folder, number, max_bytes)
+            number -= part.n_docs
         raise IndexError("no such document")

@@ -17,6 +17,7 @@ from tok_assets.graph.status import needing_refresh, removed_corpora, status_of
 from tok_assets.graph.table import new_run
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.settings import LoadSettings, Settings
+from tok_assets.tokenizer.chat.options import given_template
 
 INPUTS_TAG = "tok-assets/inputs"
 MAX_ATTEMPTS = 3  # For the same inputs, when runs end without blaming them.
@@ -112,10 +113,20 @@ def _look(settings: Settings, instance: dg.DagsterInstance, names: Names) -> _Lo
         # A first fit needs every corpus, and a held-out corpus can hold others back, so a change there may free them.
         others = [versions[name] for name in versions if None in fits.values() or name not in run.training_corpora]
         ids = [fit and run.stages[name].version(fit) for name, fit in fits.items()]
-        rules = fingerprint(names.prefix, ascii(dataclasses.replace(settings, corpus={})), ids, others)
+        rules = fingerprint(
+            names.prefix, ascii(dataclasses.replace(settings, corpus={})), ids, others, _template(settings)
+        )
         inputs = {name: fingerprint(name, versions[name], rules) for name in sorted(due)}
         keys = list(instance.get_dynamic_partitions(names.partitions))
         return _Look(inputs, keys, removed_corpora(run), run.never_fitted("tokenizer"), is_busy)
+
+
+def _template(settings: Settings) -> str | None:
+    """An edit to the chat template's file can cure a failure too."""
+    try:
+        return given_template(settings.tokenizer, settings.root)
+    except UserError:
+        return None
 
 
 def _is_hopeless(instance: dg.DagsterInstance, inputs: str, n_attempts: int) -> bool:

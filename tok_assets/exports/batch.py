@@ -50,6 +50,11 @@ class Batch:
     def n_tokens(self) -> int:
         return int(self.borders[-1])
 
+    @cached_property
+    def n_leading(self) -> Int64s:
+        """How many ids stand before each document's own. A chat template may leave out the start token."""
+        return np.array([file.n_leading for file in self.files])[self.sources]
+
     def divide(self, n_tokens: int) -> Iterator[Self]:
         """Even slices of about `n_tokens`, and below twice that, except that a longer document is a slice alone."""
         n_slices = -(-self.n_tokens // n_tokens)
@@ -71,35 +76,42 @@ class Batch:
 
     def documents(self) -> Iterator[Ids]:
         """Each document's own ids."""
-        n_leading = self.files[0].n_leading
         for some in self.divide(CHUNK_TOKENS):
-            ids = some.read(0, some.n_tokens)
-            yield from (ids[start + n_leading : stop] for start, stop in pairwise(some.borders.tolist()))
+            ids, starts = some.read(0, some.n_tokens), some.borders[:-1] + some.n_leading
+            yield from (ids[start:stop] for start, stop in zip(starts.tolist(), some.borders[1:].tolist(), strict=True))
 
     def read(self, start: int, stop: int) -> Ids:
-        """A stretch of the stream."""
+        """A stretch of the stream. An id that a mask rules out stands as `~id`, so that the two move together."""
         if self.loaded is not None:
             return self.loaded[start:stop]
-        file = self.files[0]
         first, beyond = self.borders.searchsorted(start, "right") - 1, self.borders.searchsorted(stop)
-        starts = self.starts[first:beyond] - file.n_leading
+        starts = self.starts[first:beyond] - self.n_leading[first:beyond]
         stops = starts + self.sizes[first:beyond]
         starts[0] += start - self.borders[first]
         stops[-1] -= self.borders[beyond] - stop
-        ids = self._read_spans(self.sources[first:beyond], starts, stops)
+        ids = self._read_spans("tokens", sources := self.sources[first:beyond], starts, stops)
         # The tail of a document that a split has cut is preceded in its file by text, and not by these ids.
+        file = max(self.files, key=lambda file: file.n_leading)
         for offset, token_id in enumerate((file.separator, file.bos)[: file.n_leading]):
-            places = self.borders[first:beyond] + (offset - start)
+            places = self.borders[first:beyond][self.n_leading[first:beyond] > offset] + (offset - start)
             ids[places[places.searchsorted(0) : places.searchsorted(len(ids))]] = token_id
+        if (has_mask := np.array([needs_mask(file) for file in self.files])).any():
+            ids, own = ids.astype(np.int32), has_mask[sources]
+            if own.any():
+                learned = np.ones(len(ids), np.bool_)
+                learned[own.repeat(stops - starts)] = self._read_spans("mask", sources[own], starts[own], stops[own])
+                places = self.borders[first:beyond] - start
+                learned[places[places >= 0]] = True  # A conversation's separator also ends the text before it.
+                np.invert(ids, out=ids, where=~learned)
         return ids
 
-    def _read_spans(self, sources: Int64s, starts: Int64s, stops: Int64s) -> Ids:
+    def _read_spans(self, name: str, sources: Int64s, starts: Int64s, stops: Int64s) -> Ids:
         """Spans end to end. Those that touch in a file are read as one."""
         apart = (starts[1:] != stops[:-1]) | (sources[1:] != sources[:-1])
         opens, closes = np.append(True, apart), np.append(apart, True)
         sources, starts, stops = sources[opens], starts[opens], stops[closes]
-        dtype = self.files[0].tokens.dtype
-        fds, bases = np.array([(f.mapped.fileno(), f.mapped.places["tokens"].offset) for f in self.files]).T
+        dtype = self.files[sources[0]].mapped.places[name].dtype
+        fds, bases = np.array([(f.mapped.fileno(), f.mapped.places.get(name, (0,))[0]) for f in self.files]).T
         n_bytes, places = (stops - starts) * dtype.itemsize, bases[sources] + starts * dtype.itemsize
         data = read_scattered(fds[sources].tolist(), places.tolist(), n_bytes.tolist())
         if len(data) != n_bytes.sum():
@@ -109,6 +121,11 @@ class Batch:
     def _rows(self, rows: slice | Int64s, loaded: Ids | None) -> Self:
         columns = {name: getattr(self, name)[rows] for name in ("sources", "numbers", "starts", "sizes")}
         return replace(self, **columns, loaded=loaded)
+
+
+def needs_mask(file: TokenFile) -> bool:
+    """Whether the file holds conversations of which only some tokens are learned."""
+    return file.train_on not in ("", "all")
 
 
 def reorder(ids: Ids, borders: Int64s, order: Int64s) -> Ids:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from tok_assets.errors import UserError
+from tok_assets.errors import UserError, listing
+from tok_assets.exports.batch import needs_mask
 from tok_assets.exports.folder import NewExport, StoredExport, comparing, writing
 from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.job import Job
@@ -72,6 +73,11 @@ def _open(format: str, paths: Sequence[Path], add_held_out: bool) -> list[TokenF
     if not files:
         raise UserError("There are no documents to export. Add text to a corpus and run `tok-assets build`.")
     require_one_vocabulary(files)
+    if not FORMATS[format].holds_mask and (masked := [file.path.stem for file in files if needs_mask(file)]):
+        raise UserError(
+            f"The format {format} cannot hold the mask of the conversations in {listing(masked)}, so a trainer would "
+            'learn the prompts too. Export as parquet, or if that is meant, set train_on = "all" and build again.'
+        )
     return files
 
 

@@ -47,6 +47,7 @@ class Draws:
             begins = offsets(sizes)
             # A document is taken if there is room for all of it, or else for one of its own ids.
             needs = np.minimum(begins[1:], begins[:-1] + corpus.file.n_leading + 1)
+            needs = begins[1:] if corpus.file.train_on else needs  # A conversation is never cut.
             if n_taken := int(needs.searchsorted(n_left, "right")):
                 run_begins = offsets(counts)
                 n_runs, n_tokens = int(run_begins.searchsorted(n_taken)), min(n_left, int(begins[n_taken]))

@@ -16,7 +16,10 @@ def add_tokenizer(
     json = file.mapped["tokenizer"].tobytes()
     facts = tokenizer.facts if tokenizer and _made(tokenizer, file, json) else None
     ranks, config = file.map if file.is_adaptive else None, facts.config if facts else ""
-    for name, content in tokenizer_files(json, file.separator, file.bos, rank_of_id=ranks, config=config).items():
+    bos = file.bos
+    if facts and facts.bos >= 0:  # A chat template may write no start token, though the tokenizer has one.
+        bos = facts.bos if ranks is None else int(ranks[facts.bos])
+    for name, content in tokenizer_files(json, file.separator, bos, rank_of_id=ranks, config=config).items():
         if not folder.offer(name, content):
             yield f"The folder's {name} is yours, and differs from that of these ids. Move it away to get theirs."
     if file.is_adaptive:
@@ -32,4 +35,4 @@ def _made(tokenizer: Tokenizer, file: TokenFile, json: bytes) -> bool:
     """Whether `file` is from this tokenizer. After a build that failed, it may be from the one before."""
     opening = [file.separator, file.bos][: file.n_leading]
     plain = file.inverse[opening].tolist() if file.is_adaptive else opening
-    return plain == tokenizer.facts.opening and tokenizer.matches(json)
+    return plain == tokenizer.facts.opening[: len(plain) if file.train_on else None] and tokenizer.matches(json)

@@ -14,6 +14,7 @@ import numpy.typing as npt
 from tok_assets.errors import Damaged, UserError
 
 FORMAT_VERSION = 1
+MASKED_FORMAT_VERSION = 2  # A file with a `mask` has it, so that a reader that would ignore the mask refuses the file.
 
 Ids = npt.NDArray[Any]  # uint16 or uint32
 Int64s = npt.NDArray[np.int64]
@@ -32,6 +33,7 @@ COLUMNS = {
     "tokens": Column("token"),  # SEP [BOS] doc SEP [BOS] doc ...
     "docs": Column("document", "<i8", holds_positions=True),  # Where each document's separator stands.
     "hashes": Column("document", "<u8"),  # XXH3-64 of each document's UTF-8 text.
+    "mask": Column("token", "u1"),  # 1 where the token is to be learned. Only conversations have it.
 }
 
 
@@ -65,7 +67,7 @@ def open_file(path: str | Path) -> h5py.File:
             f"{path}: not a readable HDF5 file ({error}). Run `tok-assets build` to remake it.", Path(path)
         ) from None
     version = file.attrs.get("format_version")
-    if version != FORMAT_VERSION:
+    if version not in (FORMAT_VERSION, MASKED_FORMAT_VERSION):
         file.close()
         if version is None:
             raise UserError(f"{path}: this HDF5 file was not written by tok-assets (it has no format_version).")

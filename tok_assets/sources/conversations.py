@@ -27,6 +27,7 @@ OTHER_FIELDS = ("input", "history", "system", "tools", "chat_template_kwargs")
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _ROLES |= {"human": "user"} | dict.fromkeys(("function", "observation", "ipython"), "tool")
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "bot", "model", "function_call"), "assistant")
+_MESSAGES_AS_TEXT = re.compile(r'\[\s*\{\s*"(role|content)"\s*:')
 _REPAIR = "Repair or remove the record."
 
 
@@ -108,6 +109,8 @@ def _conversation(record: dict[str, Any], fields: tuple[str, ...]) -> dict[str, 
     if len(fields) == 1:
         messages = _messages(_unpacked(values[0], fields[0], list), fields[0])
     else:
+        if all(isinstance(value, str) and _MESSAGES_AS_TEXT.match(value) for value in values):
+            values = [_unpacked(value, name, list) for value, name in zip(values, fields, strict=True)]
         question, answer = values
         if fields[0] == "instruction" and (more := record.get("input")):
             question = f"{_string(question, fields[0])}\n\n{_string(more, 'input')}" if question else more

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
+from tok_assets.sources.conversations import is_conversation
 from tok_assets.sources.discovery import Source
 from tok_assets.sources.documents import Batch, Document
 from tok_assets.sources.listing import File
@@ -66,7 +67,12 @@ def _documents(steps: Iterable[_Step]) -> Iterator[Document]:
     for step in steps:
         for text, line in zip(step.batch.texts, step.batch.lines, strict=True):
             if text.strip():
-                yield Document(text[:1000].decode(errors="ignore"), step.batch.files[0], line)
+                yield Document(text[: _kept(text, 1000)].decode(errors="ignore"), step.batch.files[0], line)
+
+
+def _kept(text: bytes, n_bytes: int) -> int:
+    """How much of a document to keep. A conversation can only be rendered whole."""
+    return len(text) if is_conversation(text) else n_bytes
 
 
 def _measure(steps: Iterable[_Step], seconds: float, sample: list[bytes]) -> tuple[float, float]:
@@ -81,7 +87,7 @@ def _measure(steps: Iterable[_Step], seconds: float, sample: list[bytes]) -> tup
         n_read = step.n_read
         for text in filter(bytes.strip, step.batch.texts):
             if n_bytes < SAMPLE_BYTES:
-                sample.append(text[:SAMPLE_BYTES].decode(errors="ignore").encode())
+                sample.append(text[: _kept(text, SAMPLE_BYTES)].decode(errors="ignore").encode())
             n_bytes += len(text)
             n_docs += 1
     return (n_bytes / n_read, n_docs / n_read) if n_read else (1.0, 0.0)

@@ -61,16 +61,16 @@ def config_text(spec: Spec, vocab: dict[str, int], frame: Frame, declared: Decla
         config["add_prefix_space"] = True
     if chat := declared.config.get("chat_template"):
         moved = {role: token for role in ROLES if (token := declared.token(role)) and token != roles[role]}
-        config["chat_template"] = _with_own_tokens(chat, moved)
+        config["chat_template"] = with_own_tokens(chat, moved)
     return msgspec.json.format(msgspec.json.encode(config)).decode() + "\n"
 
 
-def _with_own_tokens(chat: Any, moved: dict[str, str]) -> Any:
+def with_own_tokens(chat: Any, moved: dict[str, str]) -> Any:
     """Keep a chat template writing the tokens that it was made for, though our config gives their roles to others."""
     if isinstance(chat, dict):
         chat = [{"name": name, "template": text} for name, text in chat.items()]
     if isinstance(chat, list):  # Several templates, each with a name.
-        return [named | {"template": _with_own_tokens(named["template"], moved)} for named in chat]
+        return [named | {"template": with_own_tokens(named["template"], moved)} for named in chat]
     used = [f"{{%- set {role} = {msgspec.json.encode(moved[role]).decode()} %}}\n" for role in moved if role in chat]
     return "".join(used) + chat
 

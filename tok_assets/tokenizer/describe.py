@@ -38,6 +38,7 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared: Decla
         unknown=model["unk_id"] if model.get("unk_id") is not None else vocab.get(model.get("unk_token"), -1),
         needs_threads=model_type(spec) == "Unigram" and len(json) > LARGE_JSON_BYTES,
         declared_end=declared.token("eos_token"),
+        declared_start=declared.token("bos_token"),
         config=config_text(spec, vocab, frame, declared),
     )
     return Tokenizer(json, facts, settings.lossy)

@@ -42,6 +42,7 @@ class Facts:
     needs_threads: bool = False
     declared_end: str | None = None  # The `eos_token` of its own config, which may differ from the separator.
     config: str = ""  # Our tokenizer_config.json for it. Records of release 0.1.0 have none.
+    declared_start: str | None = None  # The `bos_token` of its own config, which a chat template may write.
 
     @property
     def opening(self) -> list[int]:

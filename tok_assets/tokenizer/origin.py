@@ -8,7 +8,7 @@ import xxhash
 from tok_assets.runtime.fingerprints import all_keys, fingerprint, non_default
 from tok_assets.tokenizer.files import local_files
 from tok_assets.tokenizer.model import Facts
-from tok_assets.tokenizer.settings import TokenizerSettings
+from tok_assets.tokenizer.settings import CHAT_KEYS, TokenizerSettings
 
 TOKENIZER_VERSION = 1  # Raise it when the same settings and inputs would give another tokenizer.
 
@@ -29,7 +29,7 @@ def settings_fingerprint(settings: TokenizerSettings) -> str:
     """A tokenizer with an absolute path counts by its name, since the folder above it may move."""
     if settings.load and settings.load.startswith(("/", "~")):
         settings = dataclasses.replace(settings, load=Path(settings.load).name)
-    covered = _ALWAYS_COVERED | non_default(settings, but=("lossy",)).keys()
+    covered = _ALWAYS_COVERED | non_default(settings, but=("lossy", *CHAT_KEYS)).keys()
     return fingerprint(all_keys(settings, but=tuple(vars(settings).keys() - covered)))
 
 

@@ -1,12 +1,16 @@
 """The tables `[tokenizer]` and `[tokenizer.train]`."""
 
+import datetime
 from dataclasses import dataclass
+from typing import Any
 
 from tok_assets.errors import UserError, require
 from tok_assets.sources.settings import END_OF_TEXT
 
 DEFAULT_TOKENIZER = "openai-community/gpt2"
 MAX_VOCAB_SIZE = 1 << 24
+# These keys concern only conversations, so the tokenizer stays as it is when they change.
+CHAT_KEYS = ("chat_template", "chat_variables", "chat_date")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,9 @@ class TokenizerSettings:
     lossy: bool = False  # It changes no id, so no fingerprint covers it.
     pattern: str | None = None
     add_special_tokens: tuple[str, ...] | dict[str, int] = ()
+    chat_template: str | None = None
+    chat_variables: dict[str, Any] | None = None
+    chat_date: datetime.date = datetime.date(2027, 1, 1)
 
     def __post_init__(self) -> None:
         require(all(self.add_special_tokens), "a special token cannot be empty")

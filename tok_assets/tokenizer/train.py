@@ -15,6 +15,7 @@ import numpy as np
 from tok_assets.corpus.model import Corpus
 from tok_assets.errors import UserError
 from tok_assets.runtime.pool import Pool, batched
+from tok_assets.sources.conversations import words_of
 from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer.declared import Declared
 from tok_assets.tokenizer.describe import describe
@@ -63,7 +64,7 @@ def _train(corpora: list[Corpus], n_bytes: int, settings: TokenizerSettings, cal
     piece_bytes = PIECE_BYTES if regex == NAMED["gpt2"] or share < 1 else sys.maxsize
 
     def sample() -> Iterator[tuple[bytes, bool]]:
-        return _draw_evenly((text for corpus in corpora for text in corpus.texts()), share, piece_bytes)
+        return _draw_evenly((words_of(text) for corpus in corpora for text in corpus.texts()), share, piece_bytes)
 
     merges = _learn_merges(_prepared(sample, settings), regex, options, is_apart=os.getpid() != caller_pid)
     learned = list(dict.fromkeys(left + right for left, right in merges))

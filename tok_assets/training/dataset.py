@@ -52,7 +52,7 @@ def dataset(
     *,
     weights: Sequence[float] | None = None,
     ids: Literal["plain", "adaptive"] = "plain",
-    packing: Packing = "stream",
+    packing: Packing | None = None,
     overlong: Overlong | None = None,
     seed: int = 0,
 ) -> RowDataset:

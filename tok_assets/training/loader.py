@@ -13,7 +13,7 @@ import numpy as np
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Int64s
 from tok_assets.training.arguments import at_least, one_of
-from tok_assets.training.batches import dict_batch, tuple_batch
+from tok_assets.training.batches import NOT_LEARNED, dict_batch, tuple_batch
 from tok_assets.training.pace import Pace
 from tok_assets.training.packed import PackedRows
 from tok_assets.training.packing import Overlong
@@ -59,9 +59,19 @@ class BatchReader:
     def __init__(self, rows: Sequence[Rows], as_dict: bool) -> None:
         self.rows = rows
         self._readers = [part.dict_columns if as_dict else part.tuple_columns for part in rows]
-        self._assemble = dict_batch if as_dict else tuple_batch
+        self._assemble, self._as_dict = dict_batch if as_dict else tuple_batch, as_dict
+        self._masked = [source for source, part in enumerate(rows) if part.documents.file.train_on]
 
     def __getitem__(self, step: Step) -> Any:
+        batch = self._unmasked(step)
+        for source in self._masked:
+            if len(rows := np.flatnonzero(step.sources == source)):
+                targets = batch["labels"] if self._as_dict else batch.targets
+                learned = self.rows[source].learned(step.indices[rows], as_dict=self._as_dict)
+                targets[rows] = np.where(learned, targets[rows], NOT_LEARNED)
+        return batch
+
+    def _unmasked(self, step: Step) -> Any:
         if len(self._readers) == 1:
             return self._assemble(*self._readers[0](step.indices))
         columns: list[Any] = []
@@ -95,7 +105,7 @@ class Loader:
         *,
         weights: Sequence[float] | None = None,
         ids: Literal["plain", "adaptive"] = "plain",
-        packing: Packing = "stream",
+        packing: Packing | None = None,
         overlong: Overlong | None = None,
         as_dict: bool = False,
         doc_ids: bool = False,
@@ -114,8 +124,10 @@ class Loader:
         self._sources = open_sources(sources, weights, ids)
         self.sources = self._sources.documents
         self.length, self.batch_size, self.drop_last = int(length), int(batch_size), bool(drop_last)
+        if packing is None:
+            packing = "whole" if any(source.file.train_on for source in self.sources) else "stream"
         self.packing, self.overlong = packing, overlong or ("split" if packing == "whole" else None)
-        self.reader = BatchReader(self._cut_into_rows(doc_ids), as_dict)
+        self.reader = BatchReader(self._cut_into_rows(doc_ids, overlong), as_dict)
         self._first_order = self._sources.order(self.reader.rows, int(seed), bool(shuffle))
         self.course = self._fresh_course()
         self.position = 0  # The rows that have gone by since the start of the run, on all ranks together.
@@ -221,7 +233,7 @@ class Loader:
     def _identities(self) -> list[str]:
         return [source.identity for source in self.sources]
 
-    def _cut_into_rows(self, doc_ids: bool) -> list[Rows]:
+    def _cut_into_rows(self, doc_ids: bool, overlong: Overlong | None) -> list[Rows]:
         one_of(get_args(Packing), packing=self.packing)
         if self.overlong is None:
             return [source.windows(self.length, doc_ids=doc_ids) for source in self.sources]
@@ -229,7 +241,7 @@ class Loader:
             raise UserError('`overlong` is for packing="whole": a stream is cut at any place. Pass both, or neither.')
         one_of(get_args(Overlong), overlong=self.overlong)
         pad = self.sources[0].file.pad
-        return [PackedRows(source, self.length, doc_ids, self.overlong, pad) for source in self.sources]
+        return [PackedRows(source, self.length, doc_ids, overlong, pad) for source in self.sources]
 
     def _fresh_course(self) -> Course:
         order, pace = self._first_order, Pace(self.batch_size, self.world_size, self.drop_last)

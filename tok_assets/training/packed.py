@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training.arguments import at_least
 from tok_assets.training.batches import Flags, borders_of, ignore_padding, positions_between
@@ -32,15 +33,25 @@ class _Filled(NamedTuple):
 
 
 class PackedRows:
-    def __init__(self, documents: Documents, length: int, doc_ids: bool, overlong: Overlong, pad: int) -> None:
+    def __init__(self, documents: Documents, length: int, doc_ids: bool, overlong: Overlong | None, pad: int) -> None:
         at_least(1, length=length)
-        self.documents, self.length, self.doc_ids, self._overlong, self._pad = documents, length, doc_ids, overlong, pad
+        self.documents, self.length, self.doc_ids, self._pad = documents, length, doc_ids, pad
+        self._overlong = overlong or "split"
+        self._is_chat = bool(documents.file.train_on)  # A conversation's own tokens frame it, so it has no separator.
         self.group_sizes = np.zeros(-(-len(documents) // GROUP_DOCS), np.int64)  # The rows in each group.
         self.n_tokens = 0  # What `overlong` leaves of the documents.
+        n_overlong = longest = 0
         for group in range(len(self.group_sizes)):
             sizes = self._sizes(group)
-            self.group_sizes[group] = count_rows(sizes, length, overlong)
-            self.n_tokens += int(kept_sizes(sizes, length, overlong).sum())
+            self.group_sizes[group] = count_rows(sizes, length, self._overlong)
+            kept = kept_sizes(sizes, length, self._overlong)
+            self.n_tokens += int(kept.sum()) + self._is_chat * int(np.count_nonzero(kept))  # As the file counts them.
+            n_overlong, longest = n_overlong + int((sizes > length).sum()), max(longest, int(sizes.max()))
+        if n_overlong and self._is_chat and not overlong:
+            raise UserError(
+                f"{documents.file.path}: {n_overlong:,} of {len(documents):,} conversations are longer than a row of "
+                f'{length:,} tokens, and up to {longest:,}. Raise `length`, or pass overlong="drop", "cut" or "split".'
+            )
         self._first_rows = offsets(self.group_sizes)
         self._plans: dict[int, RowPlan] = {}
         self.most_plans = 2  # A loader goes through one group after the other, and a batch can span two.
@@ -67,7 +78,18 @@ class PackedRows:
     def dict_columns(self, indices: Int64s) -> list[npt.NDArray[Any]]:
         """The arguments of `dict_batch`. The ids are the targets, so that each document ends with its separator."""
         rows = self._fill(indices)
-        return [rows.targets, rows.opens, rows.n_used]
+        return [rows.inputs if self._is_chat else rows.targets, rows.opens, rows.n_used]
+
+    def learned(self, indices: Int64s, *, as_dict: bool) -> Flags:
+        """For conversations, whether each label or target of these rows is to be learned."""
+        _, cells, documents, starts, stops = self._pieces(indices)
+        doc_starts, doc_stops = self._extents(documents)
+        shift = 0 if as_dict else 1
+        starts, stops = doc_starts + starts + shift, np.minimum(doc_starts + stops + shift, doc_stops)
+        learned, mask = np.zeros(len(indices) * self.length, np.uint8), self.documents.file.mapped["mask"]
+        for cell, start, stop in zip(cells.tolist(), starts.tolist(), stops.tolist(), strict=True):
+            learned[cell : cell + stop - start] = mask[start:stop]
+        return learned.view(np.bool_).reshape(-1, self.length)
 
     def documents_in(self, index: int) -> Int64s:
         return self._fill(np.array([index])).documents
@@ -76,7 +98,7 @@ class PackedRows:
         """A document stands as `SEP [BOS] text` in the inputs, and as `[BOS] text SEP` in the targets."""
         file, shape = self.documents.file, (len(indices), self.length)
         n_used, cells, documents, starts, stops = self._pieces(indices)
-        doc_starts, doc_stops = self.documents.extents(documents)
+        doc_starts, doc_stops = self._extents(documents)
         starts, stops = doc_starts + starts, doc_starts + stops
 
         ids = np.full(len(indices) * self.length + 1, self._pad, file.tokens.dtype)
@@ -92,6 +114,10 @@ class PackedRows:
         opens, padded = np.zeros(shape, np.bool_), np.flatnonzero(n_used < self.length)
         opens.ravel()[cells] = opens[padded, n_used[padded]] = True
         return _Filled(inputs, targets, opens, n_used[:, None], cells, documents)
+
+    def _extents(self, indices: Int64s) -> tuple[Int64s, Int64s]:
+        starts, stops = self.documents.extents(indices)
+        return starts + 1 if self._is_chat else starts, stops
 
     def _pieces(self, indices: Int64s) -> tuple[Int64s, ...]:
         """The tokens in each row; then each piece's first cell, its document, and its start and stop in that."""
@@ -119,7 +145,7 @@ class PackedRows:
         firsts = np.arange(group * RUN_DOCS, n_docs, len(self.group_sizes) * RUN_DOCS)
         sizes = []
         for runs in np.split(firsts, range(MAPPED_RUNS, len(firsts), MAPPED_RUNS)):
-            starts, stops = self.documents.extents(expand(runs, np.minimum(runs + RUN_DOCS, n_docs)))
+            starts, stops = self._extents(expand(runs, np.minimum(runs + RUN_DOCS, n_docs)))
             sizes.append(stops - starts)
             if len(self.group_sizes) > 1:
                 self.documents.file.mapped.release_pages()

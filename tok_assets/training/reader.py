@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids, Int64s
-from tok_assets.training.batches import NOT_LEARNED
+from tok_assets.training.batches import NOT_LEARNED, Flags
 from tok_assets.training.embedded import EmbeddedTokenizer
 from tok_assets.training.examples import SHORT_SHARE, ExampleCutter
 from tok_assets.training.mapped import MappedFile
@@ -71,6 +71,12 @@ class Documents:
         """A document's `file` and `line`, and the fields that `keep_fields` names."""
         self[index]  # This raises if there is no such document.
         return self.file.origins[int(self.numbers(np.array([index % len(self)]))[0])]
+
+    def learned(self, index: int) -> Flags:
+        """For each of a document's ids, whether it is to be learned. Of a text, all are."""
+        ids, mask = self[index], self.file.mask
+        start = int(self.spans(np.array([index % len(self)]))[0][0])
+        return np.ones(len(ids), np.bool_) if mask is None else mask[start : start + len(ids)].view(np.bool_)
 
     def windows(self, length: int, *, doc_ids: bool = False) -> Windows:
         """The token stream as `(inputs, targets)` of `length` ids, with `doc_ids` and `positions` on request."""
@@ -143,9 +149,10 @@ class TokenFile(Documents):
         self.path = Path(path).absolute()
         if self.path.is_dir():
             raise UserError(f"{path} is a folder. Name one .h5 file in it; a Loader also takes a list of them.")
-        self.mapped = MappedFile(self.path, REQUIRED_DATASETS + ADAPTIVE_DATASETS)
+        self.mapped = MappedFile(self.path, (*REQUIRED_DATASETS, *ADAPTIVE_DATASETS, "mask"))
         places, attributes = self.mapped.places, self.mapped.attributes
-        if missing := [name for name in REQUIRED_DATASETS if name not in places]:
+        self.train_on = str(attributes.get("train_on", ""))  # Only conversations have it, and with it a mask.
+        if missing := [name for name in (*REQUIRED_DATASETS, *["mask"] * bool(self.train_on)) if name not in places]:
             raise UserError(f"{path} has no `{missing[0]}`. Open a file in the build's tokens/ or adaptive/ folder.")
         self.separator = int(attributes["separator"])
         self.bos = int(attributes["bos"])
@@ -173,6 +180,11 @@ class TokenFile(Documents):
     @property
     def hashes(self) -> npt.NDArray[np.uint64]:
         return self.mapped["hashes"]
+
+    @property
+    def mask(self) -> npt.NDArray[np.uint8] | None:
+        """For conversations, 1 where the token at that place of `tokens` is to be learned. Text has no mask."""
+        return self.mapped["mask"] if self.train_on else None
 
     @property
     def map(self) -> Ids:

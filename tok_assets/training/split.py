@@ -109,6 +109,8 @@ def _tail(file: TokenFile, share: float) -> tuple[int, int | None]:
     number = int(file.docs.searchsorted(position, "right")) - 1
     start, stop = _extent(file, number)
     distance, nearest = min((position - start, number), (stop - position, number + 1))
+    if file.train_on:  # A conversation is never cut.
+        return min(nearest, len(file) - 1), None
     if nearest > 0 and distance <= n_wanted * TAIL_TOLERANCE:
         return nearest, None
     return number, position if position > start + file.n_leading else None

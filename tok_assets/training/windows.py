@@ -7,7 +7,7 @@ import numpy.typing as npt
 
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training.arguments import at_least
-from tok_assets.training.batches import TupleBatch, tuple_batch
+from tok_assets.training.batches import NOT_LEARNED, Flags, TupleBatch, tuple_batch
 from tok_assets.training.ranges import cut, expand, offsets
 
 if TYPE_CHECKING:
@@ -34,8 +34,11 @@ class Windows:
             indices = np.arange(n_windows)[indices]
         if ((indices < -n_windows) | (indices >= n_windows)).any():
             raise IndexError(f"There is no window {indices}: {self.documents.file.path} has {n_windows:,} here.")
-        columns = self.tuple_columns(indices.ravel().astype(np.int64, casting="same_kind") % n_windows)
-        return tuple_batch(*(column.reshape(*indices.shape, self.length) for column in columns))
+        flat = indices.ravel().astype(np.int64, casting="same_kind") % n_windows
+        batch = tuple_batch(*(column.reshape(*indices.shape, self.length) for column in self.tuple_columns(flat)))
+        if self.documents.file.train_on:
+            batch.targets[~self.learned(flat, as_dict=False).reshape(batch.targets.shape)] = NOT_LEARNED
+        return batch
 
     def n_rows_for(self, n_tokens: int) -> int:
         return max(0, n_tokens - 1) // self.length
@@ -62,12 +65,20 @@ class Windows:
         opens[1:][docs[expand(first, beyond)] + (cells - starts).repeat(beyond - first)] = True
         return [ids, opens[:-1].reshape(ids.shape)]
 
+    def learned(self, indices: Int64s, *, as_dict: bool) -> Flags:
+        """For conversations, whether each label or target of these rows is to be learned."""
+        mask = self._rows(self.documents.file.mapped["mask"], indices * self.length).view(np.bool_)
+        return mask[:, :-1] if as_dict else mask[:, 1:]
+
     def documents_in(self, index: int) -> Int64s:
         return np.unique(self._marks(np.array([index * self.length]))[0])
 
     def _ids(self, starts: Int64s) -> Ids:
-        """A row of length + 1 ids from each of these positions of the stream."""
-        tokens, stream, width = self.documents.file.tokens, self.documents.stream, self.length + 1
+        return self._rows(self.documents.file.tokens, starts)
+
+    def _rows(self, tokens: Ids, starts: Int64s) -> Ids:
+        """A row of length + 1 of the file's ids, or of its mask, from each of these positions of the stream."""
+        stream, width = self.documents.stream, self.length + 1
         # This view has every span of the file as a row, so that indexing it copies a batch in one call.
         shape = max(0, len(tokens) - self.length), width
         spans: Ids = np.ndarray(shape, tokens.dtype, tokens, strides=tokens.strides * 2)

@@ -12,6 +12,7 @@ class Format(NamedTuple):
     needs_whole_batch: bool = False  # Each file must hold more than `batch_tokens`.
     cuts_documents: bool = False  # A document ends at `max_seq_len`.
     packs_rows: bool = False  # It follows the option `packing`.
+    holds_mask: bool = False  # It can say which tokens are not to be learned.
     finds_eos_token: bool = False  # The trainer takes the tokenizer's `eos_token` for the end of a document.
     names_tokenizer: bool = False  # Its files hold `tokenizer_name`, or else the path of their own folder.
     caches: tuple[str, ...] = ()  # Globs of what trainers derive from a file, and would reuse after it has changed.
@@ -26,7 +27,7 @@ FORMATS = {
     "llmc": Format(read_in_order=True, needs_validation=True, needs_whole_batch=True),
     "datatrove": Format(read_in_order=True, finds_eos_token=True, names_tokenizer=True),
     "olmo": Format(),
-    "parquet": Format(finds_eos_token=True, packs_rows=True),
+    "parquet": Format(holds_mask=True, finds_eos_token=True, packs_rows=True),
     "npy": Format(cuts_documents=True),
     "examples": Format(),
     "text": Format(),

@@ -9,6 +9,7 @@ from tok_assets.exports.batch import CHUNK_TOKENS
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Written
 from tok_assets.training.padded import pad_rows
+from tok_assets.training.ranges import expand
 
 
 def write(job: Job) -> Iterator[Written]:
@@ -22,8 +23,8 @@ def write(job: Job) -> Iterator[Written]:
             for batch in batches:
                 for first in range(0, len(batch), n_rows):
                     rows = batch[first : first + n_rows]
-                    leading = rows.borders[:-1, None] + np.arange(file.n_leading)
-                    ids, lengths = np.delete(rows.read(0, rows.n_tokens), leading.ravel()), rows.sizes - file.n_leading
+                    leading = expand(rows.borders[:-1], rows.borders[:-1] + rows.n_leading)
+                    ids, lengths = np.delete(rows.read(0, rows.n_tokens), leading), rows.sizes - rows.n_leading
                     matrix.write(pad_rows(ids, lengths, width, pad))
                     all_lengths.write(lengths)
                     n_docs, n_tokens = n_docs + len(lengths), n_tokens + len(ids)

@@ -1,22 +1,25 @@
 """`.parquet` has the columns `input_ids` and `labels`, as lists of int32. A row is a document: `[BOS] text SEP`.
 
 With `packing = "whole"` a row holds several documents, without padding, and `seq_lengths` has their lengths. Labels
-are not shifted, and are -100 at each document's first position.
+are not shifted, and are -100 at each document's first position. A conversation is its template's ids, with no
+separator, and its labels are also -100 where its mask is 0.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tok_assets.errors import UserError
-from tok_assets.exports.batch import Batch, reorder
+from tok_assets.exports.batch import Batch, needs_mask, reorder
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Written
 from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.training.batches import Flags
 from tok_assets.training.packing import RowPlan
 from tok_assets.training.ranges import offsets
+from tok_assets.training.reader import TokenFile
 
 IGNORED = -100
 GROUP_TOKENS = 1 << 21  # About one row group, and what is packed at a time.
@@ -36,7 +39,10 @@ def write(job: Job) -> Iterator[Written]:
         with job.folder.create(f"{stem}.parquet") as data, pq.ParquetWriter(data, schema, **WRITER_OPTIONS) as writer:
             for batch in batches:
                 n_docs, n_tokens = n_docs + len(batch), n_tokens + batch.n_tokens
-                n_split, longest = n_split + int((batch.sizes > length).sum()), max(longest, int(batch.sizes.max()))
+                sizes = batch.sizes - (is_chat := _is_conversation(batch))
+                n_split, longest = n_split + int((sizes > length).sum()), max(longest, int(sizes.max()))
+                if length and (sizes[is_chat] > length).any():
+                    raise _overlong(batch.files, length)
                 for columns in _row_groups(batch, length):
                     writer.write_table(pa.table(columns, schema=schema))
                     n_rows += len(columns[0])
@@ -59,7 +65,11 @@ def _row_groups(batch: Batch, length: int) -> Iterator[list[pa.ListArray]]:
         )
     for some in batch.divide(GROUP_TOKENS):
         # A document that is longer than a row group is packed a number of whole rows at a time.
-        step = -(-GROUP_TOKENS // length) * length if length and len(some) == 1 else some.n_tokens
+        step = (
+            -(-GROUP_TOKENS // length) * length
+            if length and some.sizes[0] > length + 1 and len(some) == 1
+            else some.n_tokens
+        )
         for start in range(0, some.n_tokens, step):
             yield _columns(some, start, min(start + step, some.n_tokens), length)
 
@@ -69,7 +79,13 @@ def _columns(batch: Batch, start: int, stop: int, length: int) -> list[pa.ListAr
     ids[-1] = batch.files[0].separator  # Read one place further on, the stream has each separator after its document.
     following = batch.read(start, min(stop + 1, batch.n_tokens))[1:]
     ids[: len(following)] = following
-    piece_borders = row_borders = batch.borders.clip(start, stop) - start
+    piece_borders = batch.borders.clip(start, stop) - start
+    if (is_chat := _is_conversation(batch)).any():
+        ids, piece_borders = (
+            np.delete(ids, piece_borders[1:][is_chat] - 1),
+            piece_borders - offsets(is_chat.astype(int)),
+        )
+    row_borders = piece_borders
     more = []
     if length:
         plan = RowPlan(np.diff(piece_borders), length)
@@ -81,7 +97,22 @@ def _columns(batch: Batch, start: int, stop: int, length: int) -> list[pa.ListAr
         more = [_lists(stops - starts, offsets(counts))]
     labels = ids.copy()
     labels[piece_borders[:-1]] = IGNORED
+    if any(map(needs_mask, batch.files)):
+        labels[ids < 0] = IGNORED
+        ids = np.maximum(ids, ~ids)
     return [_lists(ids, row_borders), _lists(labels, row_borders), *more]
+
+
+def _is_conversation(batch: Batch) -> Flags:
+    return np.array([bool(file.train_on) for file in batch.files])[batch.sources]
+
+
+def _overlong(files: Sequence[TokenFile], length: int) -> UserError:
+    sizes = np.concatenate([np.diff(file.docs, append=file.n_tokens) - 1 for file in files if file.train_on])
+    return UserError(
+        f"{(sizes > length).sum():,} of {len(sizes):,} conversations are longer than a row of {length:,} tokens. "
+        f"Raise `max_seq_len` to {sizes.max():,}, or export a conversation a row, without `packing`."
+    )
 
 
 def _lists(values: Ids, borders: Int64s) -> pa.ListArray:

@@ -49,7 +49,8 @@ def _checked(batch: Batch, texts: Iterable[bytes], options: ExportOptions) -> It
     marker, columns = options.marker.encode(), (batch.sources, batch.numbers, batch.sizes)
     for source, number, size, text in zip(*map(np.ndarray.tolist, columns), texts, strict=True):
         file = batch.files[source]
-        if size == file.n_leading + len(file[number]):  # A document that a split or the budget has cut has no hash.
+        # A document that a split or the budget has cut has no hash, and a conversation's is that of its messages.
+        if size == file.n_leading + len(file[number]) and not file.train_on:
             original = _original(text, int(file.hashes[number]))
             if original is None and not options.lossy_text:
                 raise UserError(

@@ -23,6 +23,7 @@ from tok_assets.graph.stage import Check, Stage
 from tok_assets.graph.store import Store, read_record, write_record
 from tok_assets.runtime.files import atomic
 from tok_assets.runtime.progress import human_bytes
+from tok_assets.sources.conversations import MARK
 from tok_assets.sources.problems import Problem
 
 MAX_REPEATED_SHARE = 0.05
@@ -33,6 +34,7 @@ _SUFFIXES = (".segment", ".pack", ".report", ".partial")  # Format 1 named its s
 _LEFT_OUT = {
     "skipped": "unreadable, skipped",
     "empty": "empty",
+    "nothing to learn": "with nothing to learn",
     "passed over": "passed over",
     "header rows": "header or title rows",
     "markers": "markers taken as borders",
@@ -153,7 +155,7 @@ class CorpusStage(Stage[Corpus]):
             facts["report"] = report
         if value.n_docs:
             text, file, line = value.document(0, PREVIEW_BYTES)
-            facts["preview"] = printable(f"{file}:{line}: {text}")
+            facts["preview"] = printable(f"{file}:{line}: {text.removeprefix(MARK.decode())}")
             facts["document lengths"] = pictures.document_lengths(value.segments())
         return facts
 

@@ -11,10 +11,13 @@ from tok_assets.exports.report import Report
 from tok_assets.exports.settings import EXPORT_VERSION
 from tok_assets.graph.run import Run
 from tok_assets.graph.stage import SHARED, Markdown, Stage
+from tok_assets.graph.stages.tokenizer import Fit
 from tok_assets.graph.store import Store
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.runtime.fingerprints import fingerprint, non_default
 from tok_assets.settings import Settings
+from tok_assets.tokenizer.chat.options import with_given_template
+from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.tokenizer.settings import DEFAULT_TOKENIZER, TokenizerSettings
 
 
@@ -43,7 +46,7 @@ class ExportStage(Stage[Export]):
 
     def fingerprint(self, run: Run, name: str) -> str:
         files, fit = [(file.path.name, file.fingerprint) for file in self._files(run)], run.stored("tokenizer")
-        config = fit and (fit.tokenizer.facts.config, fit.tokenizer.facts.declared_end)
+        config = fit and (self._tokenizer(fit).facts.config, fit.tokenizer.facts.declared_end)
         # Files that name their own folder are wrong once the project has moved.
         named = FORMATS[self.format].names_tokenizer and (self._tokenizer_name(run) or bytes(run.store.root.resolve()))
         return fingerprint(self.settings_version(), files, config, named)
@@ -75,9 +78,12 @@ class ExportStage(Stage[Export]):
             "options": dataclasses.replace(self.settings.export, tokenizer_name=self._tokenizer_name(run)),
             "add_held_out": False,
             "workers": self.settings.compute.workers,
-            "tokenizer": fit and fit.tokenizer,
+            "tokenizer": fit and self._tokenizer(fit),
             "mix": self.settings.mix if self.settings.mix.enabled else None,
         }
+
+    def _tokenizer(self, fit: Fit) -> Tokenizer:
+        return with_given_template(fit.tokenizer, self.settings.tokenizer, self.settings.root)
 
     def _tokenizer_name(self, run: Run) -> str:
         """The option `tokenizer_name`, or else the hub's name if that gives a trainer these ids and this end token."""

@@ -11,6 +11,7 @@ from tok_assets.graph.stage import SHARED, Stage
 from tok_assets.graph.store import Store, write_bytes
 from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.settings import Settings
+from tok_assets.tokenizer.chat.options import with_given_template
 from tok_assets.tokenizer.files import CONFIG
 from tok_assets.tokenizer.model import Facts, Tokenizer
 from tok_assets.tokenizer.origin import inputs_fingerprint, must_reload, settings_fingerprint
@@ -89,7 +90,7 @@ class TokenizerStage(Stage[Fit]):
         return Fit(tokenizer, self.settings_version(), inputs), 0.0
 
     def publish(self, run: Run, name: str, draft: Fit) -> Fit:
-        path, json = self.path(run.store, name), draft.tokenizer.json
+        path, json, config = self.path(run.store, name), draft.tokenizer.json, self._config(draft)
         if path.exists():
             self._keep_if_replaced(run, draft.tokenizer)
         path.with_name(CONFIG).unlink(missing_ok=True)  # After a kill, there must be no config for another tokenizer.
@@ -101,14 +102,17 @@ class TokenizerStage(Stage[Fit]):
         for other in run.store.root.glob("state/tokenizer-*.record"):
             if other.stem != record:
                 other.unlink()
-        write_bytes(path.with_name(CONFIG), draft.tokenizer.config)
+        write_bytes(path.with_name(CONFIG), config)
         return draft
 
     def tidy(self, run: Run) -> None:
         """Put the config back if it is missing or changed. That needs no new tokenizer."""
         path, stored = run.store.root / CONFIG, run.stored(self.name)
-        if stored and not (path.exists() and path.read_bytes() == stored.tokenizer.config):
-            write_bytes(path, stored.tokenizer.config)
+        if stored and not (path.exists() and path.read_bytes() == self._config(stored)):
+            write_bytes(path, self._config(stored))
+
+    def _config(self, fit: Fit) -> bytes:
+        return with_given_template(fit.tokenizer, self._table, self.settings.root).config
 
     def _keep_if_replaced(self, run: Run, new: Tokenizer) -> None:
         """Copy the stored tokenizer to history/, unless `new` gives the same ids."""

@@ -1,13 +1,21 @@
 """The `tokens` stage.
 
 Its checks take no pass over the arrays. The writer has checked every separator and id on its way in, and each later
-stage checks the checksums of what it reads, so here a sample is read back from the disk.
+stage checks the checksums of what it reads, so here a sample is read back from the disk. Only a mask is read whole.
 """
 
 import numpy as np
 
+from tok_assets.arrays.masks import MaskSurvey, survey_mask
 from tok_assets.arrays.options import TokensOptions, lost_bytes
-from tok_assets.arrays.tokens import is_resumable, reference_for, require_accepted, tokens_fingerprint, write_tokens
+from tok_assets.arrays.tokens import (
+    engine_for,
+    is_resumable,
+    reference_for,
+    require_accepted,
+    tokens_fingerprint,
+    write_tokens,
+)
 from tok_assets.arrays.verify import compare_arrays
 from tok_assets.corpus.model import Corpus
 from tok_assets.graph.run import Run
@@ -16,6 +24,10 @@ from tok_assets.graph.stages.array_stage import ArrayStage
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.runtime.files import make_folder
+from tok_assets.tokenizer.chat.encode import ChatEncoder
+from tok_assets.tokenizer.chat.options import chat_options
+from tok_assets.tokenizer.chat.render import renderer_for
+from tok_assets.tokenizer.encoder import Encoder
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.training.reader import TokenFile
 
@@ -43,6 +55,8 @@ def ids_in_range(run: Run, name: str, file: ArrayFile) -> str | None:
 def sample_matches_reference(run: Run, name: str, file: ArrayFile) -> str | None:
     """A sample of up to eight documents has the ids that `tokenizers` gives. `tok-assets verify` compares all."""
     (corpus, tokenizer, options), sample = _inputs(run, name), _sample(file)
+    if options.chat:
+        return _conversations_match(run, name, file, list(sample))
     texts = {number: corpus.document(number, SAMPLE_TOKENS).text for number in sample}
     texts = {number: text for number, text in texts.items() if len(text.encode()) < SAMPLE_TOKENS - 4}
     if not texts:
@@ -53,6 +67,13 @@ def sample_matches_reference(run: Run, name: str, file: ArrayFile) -> str | None
         if len(expected) != starts[1] or not np.array_equal(ids[: len(expected)], expected[: len(ids)]):
             return f"document {number} does not have the reference's ids"
     return None
+
+
+def masks_are_sound(run: Run, name: str, file: ArrayFile) -> str | None:
+    """Every conversation has a mask of 0 and 1 with something to learn, and no separator is learned."""
+    if not _inputs(run, name)[2].chat:
+        return None
+    return _survey(run, file).fault if "mask" in file.places else "the conversations have no mask"
 
 
 class TokenFileStage(ArrayStage):
@@ -75,7 +96,8 @@ class TokensStage(TokenFileStage):
     name = "tokens"
     inputs = ("curated", "tokenizer")
     checks = tuple(
-        Check(each, is_blocking=True) for each in (separators_in_place, ids_in_range, sample_matches_reference)
+        Check(each, is_blocking=True)
+        for each in (separators_in_place, ids_in_range, sample_matches_reference, masks_are_sound)
     )
 
     def prepare(self, run: Run) -> None:
@@ -103,13 +125,62 @@ class TokensStage(TokenFileStage):
         files |= {"rank_map": run.input("rank_map")} if "adaptive" in files else {}
         compare_arrays(*_inputs(run, name), files, run.pool, run.progress)
 
+    def publish(self, run: Run, name: str, draft: ArrayFile) -> ArrayFile:
+        if "mask" in draft.places:  # A refresh can bring another chat template, which belongs in the config too.
+            run.stages["tokenizer"].tidy(run)
+        return super().publish(run, name, draft)
+
+    def facts(self, run: Run, name: str, value: ArrayFile) -> dict[str, object]:
+        facts = super().facts(run, name, value)
+        if "mask" in value.places:
+            share, n_longer, _ = _survey(run, value)
+            facts["learned share"] = round(share, 4)
+            facts |= {f"conversations over {length:,} tokens": count for length, count in n_longer.items()}
+        return facts
+
     def summary(self, run: Run, name: str, value: ArrayFile) -> list[str]:
-        return [f"{name}: {lost_bytes(value):,} bytes of text dropped by the tokenizer"] * bool(lost_bytes(value))
+        lines = [f"{lost_bytes(value):,} bytes of text dropped by the tokenizer"] * bool(lost_bytes(value))
+        if "mask" in value.places:
+            share, n_longer, _ = _survey(run, value)
+            longer = ", ".join(f"{count:,} over {length:,}" for length, count in n_longer.items() if count)
+            lines.append(f"{share:.1%} of the tokens are learned; lengths in tokens: {longer or 'none over 1,024'}")
+            corpus, _, options = _inputs(run, name)
+            n_calling = corpus.tally["with tool calls"]
+            if n_calling and options.chat and not renderer_for(options.chat).tool_template.writes_tool_calls:
+                lines.append(f"the chat template writes no tool calls, and {n_calling:,} conversations have some")
+        return [f"{name}: {line}" for line in lines]
 
 
 def _inputs(run: Run, name: str) -> tuple[Corpus, Tokenizer, TokensOptions]:
-    options = TokensOptions(run.source(name).settings.special_tokens, run.settings.tokenizer.lossy)
-    return run.input("curated", name).corpus, run.input("tokenizer").tokenizer, options
+    corpus, tokenizer = run.input("curated", name).corpus, run.input("tokenizer").tokenizer
+    read, table, chat = run.source(name).settings, run.settings.tokenizer, None
+    if corpus.holds_conversations:  # The template's file is read once, so that a whole run has one version of it.
+        key = "chat", tokenizer.fingerprint, tokenizer.facts, read.train_on
+        chat = run.once(key, lambda: chat_options(tokenizer, table, run.settings.root, read.train_on))
+    return corpus, tokenizer, TokensOptions(read.special_tokens, table.lossy, chat)
+
+
+def _survey(run: Run, file: ArrayFile) -> MaskSurvey:
+    return run.once(("mask", file.fingerprint), lambda: survey_mask(file))
+
+
+def _conversations_match(run: Run, name: str, file: ArrayFile, numbers: list[int]) -> str | None:
+    corpus, tokenizer, options = _inputs(run, name)
+    assert options.chat
+    encoder, n_docs = _chat_reference(run, tokenizer, options), file.places["docs"].length
+    for number in numbers:
+        expected = encoder.encode([corpus.document(number).text.encode()], options.chat)
+        start, stop = np.append(file.read("docs", number, min(number + 2, n_docs)), file.places["tokens"].length)[:2]
+        for column, words in ("tokens", "ids"), ("mask", "mask"):
+            if not 0 <= start < stop or not np.array_equal(file.read(column, start, stop), getattr(expected, column)):
+                return f"document {number} does not have the reference's {words}"
+    return None
+
+
+def _chat_reference(run: Run, tokenizer: Tokenizer, options: TokensOptions) -> ChatEncoder:
+    facts = engine_for(tokenizer, options).facts
+    encoder = Encoder(tokenizer.json, facts, reference_only=True, parses_special=True)
+    return run.once("chat reference", lambda: ChatEncoder(encoder))
 
 
 def _sample(file: ArrayFile) -> dict[int, tuple[Ids, Int64s]]:
