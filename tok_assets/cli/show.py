@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> None:
         if name not in run.store.names():
             raise UserError(f"No corpus `{name}` is built. {suggestion(name, run.store.names())}")
         curated, fit, stored = run.stored("curated", name), run.stored("tokenizer"), run.stored("tokens", name)
-    corpus = curated.corpus if curated else None
+        corpus = curated.corpus if curated else run.stored("corpus", name)  # The first release made no selection.
     either = [TokensOptions("text"), TokensOptions("parse")]
     if corpus and fit and stored and corpus.holds_conversations:
         train_on = stored.attributes.get("train_on", "")
