@@ -23,7 +23,7 @@ def curating(bench: Bench) -> None:
 
     def build(rules: str, command: object = COMMAND) -> Figures:
         bench.configure(corpora | ({"test": bench.inputs.get("questions")} if rules == BOTH else {}), rules)
-        return bench.cold([*corpora.values()], command, "build")
+        return bench.cold([*corpora.values()], command, "build", settle=True)
 
     rules = {"No rule": "", "`where`": WHERE, "Near-duplicates": NEAR, "And a million held-out n-grams": BOTH}
     runs = bench.race("Curating", *(lambda each=each: build(each) for each in rules.values()), n_rounds=2)
@@ -57,7 +57,7 @@ def curating_at_scale(bench: Bench) -> None:
         source = bench.inputs.get(name)
         corpora = {each: source / each for each in HEADLINE} if name.endswith("fold") else {"pages": source}
         bench.configure(corpora | {"test": bench.inputs.get("questions")}, BOTH + '[read]\nsplit = "line"\n')
-        run = bench.cold([source], COMMAND, "build")
+        run = bench.cold([source], COMMAND, "build", settle=True)
         kept = sum(int(n.replace(",", "")) for n in re.findall(r"(?m)^\S+ +train +([\d,]+)", run.output))
         rows.append([name, kept + _n_dropped(run), _n_dropped(run), run.seconds, round(run.megabytes)])
     start_cold([bench.out], [])
