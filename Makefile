@@ -8,7 +8,7 @@ export DAGSTER_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export TOK_ASSETS_PEER_PYTHON ?= $(abspath $(PEERS))/bin/python
 
-.PHONY: install run test ui bench peers
+.PHONY: install run test ui bench bench-curating peers
 
 install: .venv/.installed
 
@@ -27,8 +27,11 @@ test: .venv/.installed-dev peers
 	$(BIN)/pytest -n 2 --dist worksteal
 	$(PEERS)/bin/python -m pytest -n 2 --dist worksteal $(ON_BOTH_VERSIONS) tests/trainers
 
-bench: .venv/.installed-dev peers .venv-minhash/.installed
-	TOK_ASSETS_MINHASH_PYTHON=$(abspath .venv-minhash)/bin/python $(BIN)/python benchmarks/run.py
+bench: .venv/.installed-dev peers
+	$(BIN)/python benchmarks/run.py
+
+bench-curating: .venv/.installed-dev .venv-minhash/.installed
+	TOK_ASSETS_MINHASH_PYTHON=$(abspath .venv-minhash)/bin/python $(BIN)/python benchmarks/run.py curating curating_at_scale
 
 # datatrove's MinHash needs an older xxhash than the other environments have.
 .venv-minhash/.installed: | .venv-minhash/bin/python

@@ -26,7 +26,7 @@ def curating(bench: Bench) -> None:
         return bench.cold([*corpora.values()], command, "build", settle=True)
 
     rules = {"No rule": "", "`where`": WHERE, "Near-duplicates": NEAR, "And a million held-out n-grams": BOTH}
-    runs = bench.race("Curating", *(lambda each=each: build(each) for each in rules.values()), n_rounds=2)
+    runs = bench.race("Curating", *(lambda each=each: build(each) for each in rules.values()))
     plain, _, near, both = runs
     rows = [
         [name, run.seconds, run.seconds / plain.seconds, round(run.megabytes), _n_dropped(run)]

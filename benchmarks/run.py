@@ -43,11 +43,12 @@ SECTIONS = {
         curating_at_scale,
     )
 }
+USUAL = [name for name in SECTIONS if not name.startswith("curating")]  # `make bench-curating` runs those.
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", default=SECTIONS, help=f"any of: {' '.join(SECTIONS)}")
+    parser.add_argument("sections", nargs="*", default=USUAL, help=f"any of: {' '.join(SECTIONS)}")
     parser.add_argument("--data", type=Path, default=HERE.parent / "data/bench", help="where inputs are kept")
     parser.add_argument("--rounds", type=int, default=3, help="of each race; the headline takes two more")
     arguments = parser.parse_args()

@@ -6,6 +6,8 @@ by band, and then one byte of each value of each signature.
 """
 
 import functools
+import itertools
+import struct
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ import numpy.typing as npt
 from tok_assets.corpus.model import Corpus, Part
 from tok_assets.curate import words
 from tok_assets.curate.cache import CHECKSUM_BYTES, cached_by_part
+from tok_assets.curate.exact import distinct
 from tok_assets.curate.hash_set import Hashes, HashSet
 from tok_assets.curate.rule import Context, Drops, by_corpus, starts_of
 from tok_assets.curate.words import Words, words_of_part
@@ -23,8 +26,11 @@ from tok_assets.runtime.fingerprints import fingerprint
 
 NGRAM = 5
 N_VALUES = 128
+DOCS_AT_ONCE = 50  # For many more, rensa starts threads of its own, though each core has a worker already.
 PAIRS_AT_ONCE = 1 << 16
+BANDS_AT_ONCE = 4  # Each holds a key for every document, so memory would otherwise grow with the workers.
 
+_ROW = struct.Struct(f"={N_VALUES}I")
 _WEIGHTS = np.array([pow(0x9E3779B97F4A7C15, power + 1, 1 << 64) for power in range(8)], np.uint64)
 
 
@@ -61,8 +67,9 @@ def near_duplicates(corpora: list[Corpus], context: Context) -> list[Drops]:
     starts = starts_of([part.n_docs for corpus in corpora for part in corpus.manifest.parts])
     compare = functools.partial(_similar_in_band, Signatures(paths, starts, n_bands), similarity)
     matches = np.full(starts[-1], starts[-1])
-    for later, earlier in context.pool.map(compare, range(n_bands)):
-        matches[later] = np.minimum(matches[later], earlier)
+    for first in range(0, n_bands, BANDS_AT_ONCE):
+        for later, earlier in context.pool.map(compare, range(first, first + BANDS_AT_ONCE)):
+            np.minimum.at(matches, later, earlier)
     numbers = np.flatnonzero(matches < starts[-1])
     return by_corpus(corpora, numbers, matches[numbers])
 
@@ -72,13 +79,14 @@ def _similar_in_band(signatures: Signatures, similarity: float, band: int) -> tu
 
     Two comparisons for each document keep the time linear, however many documents share a key.
     """
-    keys = signatures.keys(band)
-    ordered = np.sort(keys)
+    ordered = signatures.keys(band)
+    ordered.sort()
     is_repeat = (ordered[1:] == ordered[:-1]) & (ordered[1:] != 0)
     if not is_repeat.any():
         return np.empty(0, np.int64), np.empty(0, np.int64)
-    repeated = HashSet.of(ordered[1:][is_repeat])
+    repeated = HashSet.of(distinct(ordered[1:][is_repeat]))
     del ordered
+    keys = signatures.keys(band)
     steps = range(0, len(keys), PAIRS_AT_ONCE)
     numbers = np.concatenate([at + repeated.find(keys[at : at + PAIRS_AT_ONCE])[0] for at in steps])
     numbers = numbers[keys[numbers].argsort(kind="stable")]
@@ -124,5 +132,10 @@ def _min_hashes(some: Words) -> npt.NDArray[np.uint32]:
         hashes[starts[n_words == n]] = some.ngrams(n)[starts[n_words == n]]
     for back in range(1, NGRAM):  # Repeating a document's first n-gram blanks out those that pass its end.
         hashes[starts + np.maximum(n_words - back, 0)] = hashes[starts]
-    matrix = RMinHash.digest_matrix_from_flat_token_hashes(hashes, some.starts.astype(np.uint64), N_VALUES, 0)
-    return np.array(matrix.to_rows(), np.uint32)
+    rows: list[bytes] = []
+    for first in range(0, len(some.starts) - 1, DOCS_AT_ONCE):
+        borders = some.starts[first : first + DOCS_AT_ONCE + 1].astype(np.uint64)
+        own = hashes[borders[0] : borders[-1]]
+        matrix = RMinHash.digest_matrix_from_flat_token_hashes(own, borders - borders[0], N_VALUES, 0)
+        rows += itertools.starmap(_ROW.pack, matrix.to_rows())  # `np.array` takes twice as long.
+    return np.frombuffer(b"".join(rows), np.uint32).reshape(-1, N_VALUES)

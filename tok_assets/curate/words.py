@@ -67,7 +67,8 @@ def words_of_part(folder: Path, part: Part) -> Iterator[Words]:
 
 def readable(texts: Texts) -> Texts:
     """The texts, with each conversation replaced by what its messages say."""
-    if conversations.MARK not in texts.data:
+    first_bytes = np.frombuffer(texts.data, np.uint8).take(np.cumsum(texts.sizes + len(BORDER)) - texts.sizes)
+    if conversations.MARK[0] not in first_bytes:
         return texts
     return Texts.of([conversations.words_of(text) for text in texts.each()])
 
