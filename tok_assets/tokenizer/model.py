@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tok_assets.tokenizer.encoder import Encoder
 
 LARGE_JSON_BYTES = 4 << 20  # Compiled, such a tokenizer takes hundreds of megabytes.
+VERY_LARGE_VOCAB_SIZE = 180_000  # Above this, as for gpt-oss and Gemma, a build gives up some speed to stay under 1 GB.
 NOTE_KEY = "tok_assets"  # In the JSON's model, a note of the separator and the start token: see framing.py.
 
 

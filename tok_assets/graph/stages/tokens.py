@@ -28,7 +28,7 @@ from tok_assets.tokenizer.chat.encode import ChatEncoder
 from tok_assets.tokenizer.chat.options import chat_options
 from tok_assets.tokenizer.chat.render import renderer_for
 from tok_assets.tokenizer.encoder import Encoder
-from tok_assets.tokenizer.model import Tokenizer
+from tok_assets.tokenizer.model import VERY_LARGE_VOCAB_SIZE, Tokenizer
 from tok_assets.training.reader import TokenFile
 
 SAMPLE_DOCS = 8
@@ -113,6 +113,8 @@ class TokensStage(TokenFileStage):
         return tokens_fingerprint(*_inputs(run, name))
 
     def work(self, run: Run, name: str) -> tuple[ArrayFile, float]:
+        if run.input("tokenizer").tokenizer.vocab_size > VERY_LARGE_VOCAB_SIZE:
+            self.prepare(run)  # Compiling briefly takes 200 MB more, so it ends before the workers grow.
         can_resume = is_resumable(run.input("curated", name).corpus, run.pool)
         make_folder(folder := run.store.work_folder(self.name, name) if can_resume else run.store.scratch)
         return write_tokens(*_inputs(run, name), run.stored(self.name, name), folder, run.pool, run.progress)

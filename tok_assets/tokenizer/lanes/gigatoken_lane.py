@@ -13,13 +13,12 @@ from tok_assets.tokenizer.lanes.bpe import Bpe
 from tok_assets.tokenizer.lanes.byte_level import byte_level_recipe
 from tok_assets.tokenizer.lanes.lane import Lane, Prefix, Recipe
 from tok_assets.tokenizer.lanes.sentence_piece import sentence_piece_recipe
-from tok_assets.tokenizer.model import Facts
+from tok_assets.tokenizer.model import VERY_LARGE_VOCAB_SIZE, Facts
 from tok_assets.tokenizer.spec import Spec
 
 # gigatoken's cache of words never shrinks, and 100 MB of unique words take 1 GB. So the engine is made anew whenever
 # the process has grown by this much. A very large vocabulary gets two thirds of it, so that a build stays under 1 GB.
 MAX_CACHE_BYTES = 144 << 20
-VERY_LARGE_VOCAB_SIZE = 180_000
 CALL_BYTES = 1 << 18  # The four-byte ids of this much text stay in the processor's cache until they are narrowed.
 
 
