@@ -12,7 +12,7 @@ from tok_assets.arrays.rank_map import meaning_of
 from tok_assets.errors import DamagedFile, UserError
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, write_file
 from tok_assets.hdf5.layout import Ids
-from tok_assets.runtime.files import descriptor, release_cache
+from tok_assets.runtime.files import load_meanwhile, release
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pages import Edge, write_edges
 from tok_assets.runtime.pool import Pool
@@ -68,14 +68,14 @@ def _write(tokens: ArrayFile, rank_map: ArrayFile, folder: Path, pool: Pool, adv
 
 
 def remap_task(rank_map: ArrayFile, output: ArrayFile, parts: list[StoredPart]) -> list[Edge]:
+    load_meanwhile([part.range_of_ids for part in parts])
     ranks = rank_map["map"]
 
     def contents() -> Iterator[Columns]:
         for part in parts:
             columns = part.read()
             remap_in_place(columns["tokens"], ranks)
-            with descriptor(part.file.path) as fd:  # The ranks take over the pages of the ids.
-                release_cache(fd, part.file.places["tokens"].at(part.first_token), part.n_bytes or 1)
+            release([part.range_of_ids])  # The ranks take over the pages of the ids.
             yield columns
 
     return write_parts(output, parts, contents())

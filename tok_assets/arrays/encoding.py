@@ -17,7 +17,7 @@ from tok_assets.corpus.model import Corpus, Part
 from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.hdf5.layout import COLUMNS, Column, id_dtype
-from tok_assets.runtime.files import descriptor, release_cache
+from tok_assets.runtime.files import Range
 from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer.chat.encode import Masked, chat_encoder
 from tok_assets.tokenizer.chat.options import ChatOptions
@@ -83,14 +83,13 @@ class Encoding(NamedTuple):
         tokens = tokens.astype(id_dtype(facts.vocab_size), copy=False)
         return {"tokens": tokens, "docs": docs, "hashes": np.ascontiguousarray(hashes), **more}, n_lost
 
-    def release(self, text: PartText) -> None:
-        """Free the pages that hold this text, so that its ids can take them."""
+    def ranges(self, text: PartText) -> Iterator[Range]:
+        """Where the text stands in the corpus's segments."""
         for span in text.part.spans:
-            with descriptor(self.corpus_folder / span.segment) as fd:
-                if text.part.is_long_document:
-                    release_cache(fd, span.offset + text.start, text.n_bytes)
-                else:
-                    release_cache(fd, span.offset, span.text_bytes + span.index_bytes)
+            if text.part.is_long_document:
+                yield self.corpus_folder / span.segment, span.offset + text.start, text.n_bytes
+            else:
+                yield self.corpus_folder / span.segment, span.offset, span.text_bytes + span.index_bytes
 
     def _encode_conversations(self, part: Part, chat: ChatOptions) -> Masked:
         try:

@@ -14,7 +14,7 @@ import xxhash
 from tok_assets.errors import DamagedFile
 from tok_assets.hdf5.file import Array, ArrayFile
 from tok_assets.hdf5.layout import COLUMNS
-from tok_assets.runtime.files import descriptor
+from tok_assets.runtime.files import Range, descriptor
 from tok_assets.runtime.pages import Edge, RangeWriter
 
 ROW = np.dtype([("key", "V16"), ("n_tokens", "<i8"), ("n_docs", "<i8"), ("checksum", "<u8")])
@@ -38,6 +38,10 @@ class StoredPart(NamedTuple):
     def n_bytes(self) -> int:
         """The size of its ids."""
         return self.n_tokens * self.file.places["tokens"].dtype.itemsize
+
+    @property
+    def range_of_ids(self) -> Range:
+        return self.file.path, self.file.places["tokens"].at(self.first_token), self.n_bytes
 
     def bounds(self, column: str) -> tuple[int, int]:
         """The indexes at which its values start and stop in that column."""

@@ -32,7 +32,7 @@ from tok_assets.corpus.segments import WRITE_BEHIND_BYTES
 from tok_assets.errors import DamagedFile, UserError
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, resize, write_file
 from tok_assets.hdf5.layout import MASKED_FORMAT_VERSION, Int64s, Place, id_dtype
-from tok_assets.runtime.files import descriptor, random_name, write_at
+from tok_assets.runtime.files import descriptor, load_meanwhile, random_name, release, write_at
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pages import Edge, write_edges
 from tok_assets.runtime.pool import Pool
@@ -175,13 +175,14 @@ def _write(
 
 def encode_task(encoding: Encoding, folder: Path, releases_text: bool, task: Pending) -> Ready:
     """On a worker, encode the parts that are not stored into a work file. It is deleted before it reaches the disk."""
+    load_meanwhile([each for text, stored in task if not stored for each in encoding.ranges(text)])
     ready, offset = [], 0
     with new_path(folder, ".ids") as path:
         for text, stored in task:
             if not stored:
                 (columns, n_lost), places = encoding.encode(text), {}
                 if releases_text:
-                    encoding.release(text)
+                    release(encoding.ranges(text))  # Its ids take over its pages.
                 with descriptor(path, os.O_WRONLY | os.O_CREAT) as fd:
                     for name, values in columns.items():
                         write_at(fd, values, offset)
@@ -195,6 +196,7 @@ def encode_task(encoding: Encoding, folder: Path, releases_text: bool, task: Pen
 def place_task(encoding: Encoding, task: tuple[Ready, list[StoredPart]]) -> tuple[list[StoredPart], list[Edge], Int64s]:
     """On a worker, copy parts to their places. Return those places, the edges left to write, and the ids' counts."""
     ready, places = task
+    load_meanwhile([stored.range_of_ids for _, stored in ready])
     counts = np.zeros(encoding.engine.facts.vocab_size, np.int64)
 
     def contents() -> Iterator[Columns]:

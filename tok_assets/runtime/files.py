@@ -2,12 +2,15 @@
 
 import ctypes
 import os
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 LOAD_BYTES = 64 << 20  # The most that one `load` takes.
+
+Range = tuple[Path, int, int]  # A file, an offset and a number of bytes.
 
 _LIBC = ctypes.CDLL(None)
 _SYNC_FILE_RANGE_WRITE = 2
@@ -98,10 +101,27 @@ def release_cache(fd: int, offset: int = 0, n_bytes: int = 0) -> None:
     _advise(fd, offset, n_bytes, "POSIX_FADV_DONTNEED")
 
 
+def release(ranges: Iterable[Range]) -> None:
+    for path, offset, n_bytes in ranges:
+        if n_bytes:  # 0 would mean the rest of the file.
+            with descriptor(path) as fd:
+                release_cache(fd, offset, n_bytes)
+
+
 def load(path: str | Path, offset: int, n_bytes: int) -> None:
     """Bring a long range into the page cache, without a copy. `prefetch` takes small pages, at twice the cost."""
     with suppress(OSError), descriptor(path) as fd, descriptor(os.devnull, os.O_WRONLY) as nowhere:
         os.sendfile(nowhere, fd, offset, min(n_bytes, LOAD_BYTES))
+
+
+def load_meanwhile(ranges: list[Range]) -> None:
+    """Load a task's input in a thread, so that the task need not wait for the disk if the page cache lacks it."""
+
+    def load_all() -> None:
+        for each in ranges:
+            load(*each)
+
+    threading.Thread(target=load_all, daemon=True).start()
 
 
 def prefetch(fd: int, offset: int, n_bytes: int) -> None:
