@@ -25,6 +25,7 @@ RACES = {
     "Llama 3": ("<|end_of_text|>", (LARGE, OTHER), 10),
     "Mistral": ("</s>", (LARGE, OTHER), 50),
 }
+N_ROUNDS = 5
 SLICE = 1 << 22
 
 
@@ -81,7 +82,7 @@ def _race(bench: Bench, label: str, sources: list[Path], commands: list[object])
 
     start_cold([bench.out], [])
     builds = (functools.partial(bench.cold, sources, command, "build", settle=True) for command in commands)
-    return bench.race(f"{label}, the script and then builds", run_script, *builds, n_rounds=bench.rounds + 2)
+    return bench.race(f"{label}, the script and then builds", run_script, *builds, n_rounds=N_ROUNDS)
 
 
 def after_build(bench: Bench) -> None:
@@ -99,7 +100,7 @@ def after_build(bench: Bench) -> None:
         start_cold([], [*sources, bench.out])
         return measure(COMMAND, "verify", cwd=bench.home)
 
-    limit, verify = bench.race("Verify", run_limit, run_verify, n_rounds=1)
+    limit, verify = bench.race("Verify", run_limit, run_verify)
     rows = [["`verify`", verify.seconds, f"{verify.seconds / limit.seconds:.2f} of its limit"]]
     rows.append(["`refresh`, no change", measure(COMMAND, "refresh", cwd=bench.home).seconds, ""])
     shard = prose / "001.jsonl"

@@ -104,10 +104,6 @@ class Inputs:
     def _one_gzip(self) -> Files:
         yield "all.jsonl.gz", b"".join(data for _, data in self._contents("as-jsonl-gz"))
 
-    def _tiny_files(self) -> Files:
-        pieces = (text[at : at + 800] for text in self._prose() for at in range(0, len(text), 800))
-        return as_files(itertools.islice(pieces, 300_000))
-
     def _lines(self) -> Files:
         lines = (line for text in texts_of(self.get("code")) for line in text.split("\n") if len(line.strip()) > 20)
         for number in range(N_SHARDS):

@@ -17,7 +17,7 @@ PATHS = {
     "JSON arrays": ("as-json", "", "json"),
     **{name: (f"as-{name.lower()}", "", name.lower()) for name in ("CSV", "Parquet", "zip")},
     "One big gzip file": ("one-gzip", "as-jsonl-gz", "jsonl"),
-    "300,000 files": ("tiny-files", "", "text"),
+    "30,000 files": ("small-files", "", "text"),
     "10 million lines": ("lines", "", "lines"),
     "One 1 GB document": ("gigabyte", "gigabyte-in-pieces", "text"),
     "200 corpora": ("many-corpora", "", "corpora"),

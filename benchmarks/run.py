@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=USUAL, help=f"any of: {' '.join(SECTIONS)}")
     parser.add_argument("--data", type=Path, default=HERE.parent / "data/bench", help="where inputs are kept")
-    parser.add_argument("--rounds", type=int, default=3, help="of each race; the headline takes two more")
+    parser.add_argument("--rounds", type=int, default=1, help="of each race but the headline's, which take five")
     arguments = parser.parse_args()
     os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
     compileall.compile_dir(HERE.parent / "tok_assets", quiet=1)  # As an installed package is.

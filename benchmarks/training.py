@@ -17,6 +17,7 @@ import tok_assets
 from tok_assets import Loader, TokenFile
 
 BATCH_SIZE, LENGTH = 32, 1024
+N_ROUNDS = 3
 N_BATCHES = 1000
 PACKED_LENGTH = 2048
 N_PARAGRAPHS = 200_000
@@ -30,7 +31,7 @@ def loader(bench: Bench) -> None:
         "prose": tok_assets.pack(texts_of(prose), tokenizer, bench.home / "prose.h5"),
         "its paragraphs": tok_assets.pack(islice(paragraphs, N_PARAGRAPHS), tokenizer, bench.home / "paragraphs.h5"),
     }
-    _batches(files["prose"], bench.rounds)
+    _batches(files["prose"], N_ROUNDS)
     _packing(files, bench)
     _many_documents(files["its paragraphs"], bench.home / "many.h5")
 
@@ -73,7 +74,7 @@ def _seconds_to_drain(batches: Iterator[object]) -> float:
 def _packing(files: dict[str, TokenFile], bench: Bench) -> None:
     rows = []
     for name, file in files.items():
-        result = _last_json(measure(bench.peer_python, WORKER, "race", file.path, PACKED_LENGTH, bench.rounds).output)
+        result = _last_json(measure(bench.peer_python, WORKER, "race", file.path, PACKED_LENGTH, N_ROUNDS).output)
         peer_seconds = statistics.median(result["TRL's `pack_dataset`"]["seconds"])
         for contender, figures in result.items():
             seconds, fill = statistics.median(figures["seconds"]), file.n_tokens / PACKED_LENGTH / figures["rows"]
