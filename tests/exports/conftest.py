@@ -1,14 +1,10 @@
-import sys
 from dataclasses import asdict
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from tok_assets.exports import batch, run, selection
 from tok_assets.exports.settings import ExportOptions
-
-sys.path.append(str(Path(__file__).parents[1] / "training"))  # For training_files.py.
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Each export, read by its trainer's own code."""
 
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,14 +12,12 @@ from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.indexed_dataset import IndexedDataset
 from megatron.core.datasets.utils import Split
 from support import TRAINED, Project, jsonl, prose
+from training_files import SEP, write_file
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 from trl import SFTConfig, SFTTrainer
 
 from tok_assets.exports.run import export
 from tok_assets.exports.settings import ExportOptions
-
-sys.path.append(str(Path(__file__).parents[1] / "training"))
-from training_files import SEP, write_file
 
 TEXTS = prose(24, n_words=8)
 
