@@ -4,6 +4,7 @@ import pytest
 from support import BYTES, MARK, jsonl, prose
 
 import tok_assets
+from tok_assets.graph.clean import clean
 
 TRAIN, VALID = prose(6, seed=1), prose(5, seed=2)
 
@@ -58,6 +59,44 @@ def test_a_refresh_refuses_and_a_build_says_so(wiki, change, n_moved):
         assert trained_on(wiki) == TRAIN and wiki.documents("wiki.validation") == VALID
     assert any(moved in notice for notice in wiki.build().notices)
     assert VALID[0] in trained_on(wiki) and not wiki.refresh().failures
+
+
+def shorten(project):
+    assert not project.write({"wiki/valid.jsonl": jsonl(*VALID[1:])}).refresh().failures
+
+
+def shorten_beside_a_broken_file(project):
+    project.write({"wiki/train.jsonl": jsonl(*TRAIN, VALID[0]) + b"{", "wiki/valid.jsonl": jsonl(*VALID[1:])})
+    assert [*project.refresh().failures] == ["wiki"]
+
+
+def remove_and_clean(project):
+    (project.corpora / "wiki/valid.jsonl").unlink()
+    with project.open_run() as run:
+        assert clean(run, []) == (["wiki.validation"], [])
+
+
+@pytest.mark.parametrize("take_away", [shorten, shorten_beside_a_broken_file, remove_and_clean])
+def test_a_move_in_two_steps_needs_a_build_too(wiki, take_away):
+    take_away(wiki)
+    moved = "1 documents that `wiki.validation` held out are now training data"
+    assert moved in str(wiki.write({"wiki/train.jsonl": jsonl(*TRAIN, VALID[0])}).refresh().failures["wiki"])
+    assert trained_on(wiki) == TRAIN
+    assert any(moved in notice for notice in wiki.build().notices)
+    assert not wiki.write({"more.jsonl": jsonl(VALID[0])}).refresh().failures
+
+
+def test_a_build_says_so_though_an_unchanged_corpus_is_published_first(wiki):
+    wiki.write({"a.txt": "unchanged"}).build()
+    merge(wiki)
+    notices = []
+    with wiki.open_run() as run:
+        run.progress.on_notice.append(notices.append)
+        run.hold()
+        run.select(list(run.stages), run.sources)
+        for name in ("a", "wiki"):
+            run.publish(run.output("corpus", name))
+    assert any("5 documents that `wiki.validation` held out" in notice for notice in notices)
 
 
 def test_a_corpus_beside_its_training_file_keeps_its_role(project):

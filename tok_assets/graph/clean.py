@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from tok_assets.errors import UserError, suggestion
+from tok_assets.graph import held_out
 from tok_assets.graph.added_sources import forget, remembered
 from tok_assets.graph.run import Run
 from tok_assets.graph.status import removed_corpora
@@ -18,6 +19,7 @@ def clean(run: Run, named: list[str]) -> tuple[list[str], list[str]]:
     removed = removed_corpora(run)
     doomed = _with_held_out_parts(run, named) if named else [name for name in removed if _was_removed(run, name)]
     for name in doomed:
+        held_out.note_removal(run, name)
         run.remove(name)
     forget(run.store, doomed)
     for folder in () if named else run.store.root.glob("work/*.unfinished"):
