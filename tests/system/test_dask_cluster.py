@@ -87,12 +87,17 @@ class SlowToSend:
         return str, ("sent",)
 
 
-def test_a_result_that_is_slow_to_fetch_arrives(tmp_path):
+def test_results_that_are_slow_to_fetch_arrive(tmp_path):
+    """Dask fetches several results in one transfer, so giving up on one would lose the others too."""
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with (
         distributed.LocalCluster(
-            n_workers=1, processes=False, worker_dashboard_address="127.0.0.1:0", **options
+            n_workers=1, threads_per_worker=4, processes=False, worker_dashboard_address="127.0.0.1:0", **options
         ) as local,
         closing(Cluster(local.scheduler_address)) as executor,
     ):
-        assert executor.submit(SlowToSend).result(timeout=20) == "sent"
+        results = []
+        for _ in range(8):
+            results.append(executor.submit(SlowToSend))
+            time.sleep(0.1)
+        assert [each.result(timeout=30) for each in results] == ["sent"] * 8

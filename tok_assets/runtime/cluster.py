@@ -1,6 +1,7 @@
 """An executor that sends its tasks to a Dask cluster."""
 
 import logging
+import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from importlib.metadata import version
@@ -58,11 +59,17 @@ class Cluster(ThreadPoolExecutor):
         return sum(self._client.nthreads().values())
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        task = None
+        task, has_ended = None, threading.Event()
         while not self._is_closed:
             try:
-                task = task or self._client.submit(tok_assets_task, function, *arguments, pure=False)
-                return task.result(timeout=60 if task.done() else 0.5)  # A timeout also abandons the transfer.
+                if task is None:
+                    task = self._client.submit(tok_assets_task, function, *arguments, pure=False)
+                    task.add_done_callback(lambda _: has_ended.set())
+                # A short timeout on `result` would cancel a transfer, which Dask shares with other tasks' results.
+                if has_ended.wait(0.5):
+                    return task.result(timeout=60)
+                if self._client.status != "running":
+                    raise ConnectionError
             except self._killed_worker:
                 raise self._error("lost several workers to one task, most likely for lack of memory") from None
             except Exception as error:
