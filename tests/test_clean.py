@@ -19,6 +19,7 @@ def test_an_empty_mount_point_loses_nothing(project, cli, settings):
     before = project.outputs()
     shutil.rmtree(project.corpora)
     (project.corpora / "lost+found").mkdir(parents=True)
+    project.write({"README.md": "Mount the disk here."})
     assert "may only be out of reach: a, b." in cli("clean")
     assert project.outputs() == before
     cli("clean", "a")
@@ -37,7 +38,7 @@ def test_a_build_keeps_a_corpus_whose_folder_is_empty(project, cli):
 def test_a_source_from_the_command_line_is_remembered_until_it_is_cleaned(project, cli):
     project.write({"a.txt": "one", "../notes/train.txt": "seen", "../notes/test.txt": "unseen"})
     assert "does not exist" in cli("build", "--source", "data/typo", code=1)
-    cli("build", "--source", "data/notes")
+    assert ["notes.test", "test"] in [line.split()[:2] for line in cli("build", "--source", "data/notes").splitlines()]
     cli("clean")
     project.write({"../notes/train.txt": "edited"})
     cli("refresh")

@@ -10,7 +10,7 @@ from tok_assets.graph.added_sources import forget, remembered
 from tok_assets.graph.run import Run
 from tok_assets.graph.status import removed_corpora
 from tok_assets.sources.listing import is_remote, split_glob
-from tok_assets.sources.names import clutter_reason
+from tok_assets.sources.names import clutter_reason, is_script, is_side_file
 
 
 def clean(run: Run, named: list[str]) -> tuple[list[str], list[str]]:
@@ -48,4 +48,8 @@ def _was_removed(run: Run, name: str) -> bool:
         return False
     path = Path(split_glob(location)[0])
     neighbours = os.listdir(path.parent) if path.parent.is_dir() else []
-    return is_remote(location) or any(not clutter_reason(each) and each != "lost+found" for each in neighbours)
+    return is_remote(location) or not all(map(_may_lie_in_a_mount_point, neighbours))
+
+
+def _may_lie_in_a_mount_point(name: str) -> bool:
+    return bool(clutter_reason(name)) or is_side_file(name) or is_script(name) or name == "lost+found"
