@@ -14,6 +14,7 @@ from tok_assets.corpus import segments
 from tok_assets.graph.stages.tokens import masks_are_sound, sample_matches_reference
 from tok_assets.graph.status import status_of
 from tok_assets.graph.verify import verify
+from tok_assets.tokenizer import encoder, engine
 
 TWO_TURNS = lines([user("A"), assistant("B"), user("C"), assistant("D")])
 FIXTURES = Path(__file__).parent.parent / "fixtures" / "format-2"
@@ -243,3 +244,13 @@ def test_the_commands_and_dagster(project):
             "chat: 0.5% of the tokens are learned; lengths in tokens: 1 over 1,024"
         ]
         assert stage.facts(run, "chat", file)["conversations over 1,024 tokens"] == 1
+
+
+def test_the_fast_lane_gives_the_same_ids_and_masks(project, monkeypatch):
+    monkeypatch.setattr(encoder, "FAST_LANE_BYTES", 0)
+    with_chat(project, CHATML + "{# No other test has this encoder. #}")
+    project.write({"chat.jsonl": pairs(99).replace("q77", "<|im_end|>").replace("a88", "\\uffff")}).build()
+    assert any(each.lane for each in engine._kept.values())
+    assert stored(project)[77] == "‹user\n<|im_end|>›\n‹assistant\n[a77›]\n"
+    with project.open_run() as run:
+        verify(run, "chat")

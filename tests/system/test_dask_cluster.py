@@ -71,6 +71,14 @@ def test_a_cluster_applies_every_rule(grown, cluster):
     assert grown.documents("c") == [page]
 
 
+def test_a_cluster_masks_conversations(grown, cluster):
+    template = "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
+    settings = (grown.root / "tok-assets.toml").read_text()
+    grown.configure(settings.replace("[compute]", f'chat_template = "{template}"\n[compute]'))
+    grown.write({"c.jsonl": '{"prompt": "Hi", "completion": "Yes"}\n' * 2}).command("build")
+    assert grown.read("adaptive/c.h5")["mask"].tolist() == [0, 0, 0, 0, 1, 1, 1, 1] * 2
+
+
 def test_a_lost_scheduler_is_one_plain_error(grown, cluster):
     with building(grown) as process:
         wait_for_file(grown, process, "work/tokens-*/*.h5")

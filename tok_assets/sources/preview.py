@@ -63,6 +63,14 @@ def preview(source: Source) -> Preview:
     return result
 
 
+def starts_with_conversation(source: Source) -> bool:
+    """A quick guess at what a source holds, from its first document."""
+    for file in source.files[:1]:
+        with closing(_read(source, file, [])) as steps:
+            return any(is_conversation(document.text.encode()) for document in islice(_documents(steps), 1))
+    return False
+
+
 def _documents(steps: Iterable[_Step]) -> Iterator[Document]:
     for step in steps:
         for text, line in zip(step.batch.texts, step.batch.lines, strict=True):

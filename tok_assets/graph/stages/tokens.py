@@ -4,12 +4,13 @@ Its checks take no pass over the arrays. The writer has checked every separator 
 stage checks the checksums of what it reads, so here a sample is read back from the disk. Only a mask is read whole.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from tok_assets.arrays.masks import MaskSurvey, survey_mask
 from tok_assets.arrays.options import TokensOptions, lost_bytes
 from tok_assets.arrays.tokens import (
-    engine_for,
     is_resumable,
     reference_for,
     require_accepted,
@@ -24,6 +25,7 @@ from tok_assets.graph.stages.array_stage import ArrayStage
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.runtime.files import make_folder
+from tok_assets.sources.preview import starts_with_conversation
 from tok_assets.tokenizer.chat.encode import ChatEncoder
 from tok_assets.tokenizer.chat.options import chat_options
 from tok_assets.tokenizer.chat.render import renderer_for
@@ -102,7 +104,13 @@ class TokensStage(TokenFileStage):
 
     def prepare(self, run: Run) -> None:
         """Compile the reference while the corpora are read. Afterwards, all workers would wait for the check."""
-        reference_for(run.input("tokenizer").tokenizer, TokensOptions())
+        tokenizer = run.input("tokenizer").tokenizer
+        has_template = run.settings.tokenizer.chat_template or '"chat_template"' in tokenizer.facts.config
+        # Text and conversations each have a reference, which can take 200 MB, so only the likelier one is compiled.
+        if has_template and starts_with_conversation(max(run.sources.values(), key=lambda source: source.n_bytes)):
+            _chat_reference(run, tokenizer)
+        else:
+            reference_for(tokenizer, TokensOptions())
 
     def is_current(self, run: Run, name: str, stored: ArrayFile) -> bool:
         if is_current := super().is_current(run, name, stored):
@@ -169,7 +177,7 @@ def _survey(run: Run, file: ArrayFile) -> MaskSurvey:
 def _conversations_match(run: Run, name: str, file: ArrayFile, numbers: list[int]) -> str | None:
     corpus, tokenizer, options = _inputs(run, name)
     assert options.chat
-    encoder, n_docs = _chat_reference(run, tokenizer, options), file.places["docs"].length
+    encoder, n_docs = _chat_reference(run, tokenizer), file.places["docs"].length
     for number in numbers:
         expected = encoder.encode([corpus.document(number).text.encode()], options.chat)
         start, stop = np.append(file.read("docs", number, min(number + 2, n_docs)), file.places["tokens"].length)[:2]
@@ -179,10 +187,13 @@ def _conversations_match(run: Run, name: str, file: ArrayFile, numbers: list[int
     return None
 
 
-def _chat_reference(run: Run, tokenizer: Tokenizer, options: TokensOptions) -> ChatEncoder:
-    facts = engine_for(tokenizer, options).facts
-    encoder = Encoder(tokenizer.json, facts, reference_only=True, parses_special=True)
-    return run.once("chat reference", lambda: ChatEncoder(encoder))
+def _chat_reference(run: Run, tokenizer: Tokenizer) -> ChatEncoder:
+    def compiled() -> ChatEncoder:
+        encoder = Encoder(tokenizer.json, replace(tokenizer.facts, bos=-1), reference_only=True, parses_special=True)
+        encoder.reference.encode([""])
+        return ChatEncoder(encoder)
+
+    return run.once(("chat reference", tokenizer.fingerprint), compiled)
 
 
 def _sample(file: ArrayFile) -> dict[int, tuple[Ids, Int64s]]:
