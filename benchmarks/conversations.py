@@ -14,7 +14,7 @@ from inputs import texts_of
 from measure import HERE, table
 
 SIZES = (100, 500)
-PEER_SIZES = (2, 30)  # The peer's rate is that between these two, so that its start does not count against it.
+PEER_SIZES = (2, 100)  # The peer's rate is that between these two, so that its start does not count against it.
 
 
 def conversations(bench: Bench) -> None:

@@ -94,7 +94,7 @@ def document_of(record: Any, fields: tuple[str, ...], line: int, reading: Readin
         reading.pass_over(reading.file, "nothing to learn: it has no answer", line, counted_as="nothing to learn")
         return None
     reading.tally["conversations"] += 1
-    if b'"tool_calls":' in document:
+    if any("tool_calls" in message for message in messages):
         reading.tally["with tool calls"] += 1
     return document
 
@@ -174,11 +174,11 @@ def _history(record: dict[str, Any]) -> Iterator[Message]:
 def _messages(items: list[Any], name: str) -> list[Message]:
     messages = []
     for number, item in enumerate(items, 1):
-        match item:
-            case {"role": "user" | "assistant" | "system" as role, "content": str(content)} if len(item) == 2:
-                messages.append({"role": role, "content": content})
-            case _:
-                messages.append(_message(item, f"message {number} of {name!r}"))
+        is_plain = type(item) is dict and len(item) == 2 and type(item.get("content")) is str
+        if is_plain and item.get("role") in ("user", "assistant", "system"):
+            messages.append({"role": item["role"], "content": item["content"]})
+        else:
+            messages.append(_message(item, f"message {number} of {name!r}"))
     return messages
 
 

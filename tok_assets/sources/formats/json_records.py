@@ -163,9 +163,12 @@ def _read_each(records: Iterable[tuple[int, bytes | msgspec.Raw]], reading: Read
     texts, lines, decoded = [], [], list[Any]()
     fields = reading.settings.fields
     decoder = None if reading.settings.chat_field else _field_decoder(fields)
+    chat: tuple[str, ...] = ()
     for line, raw in records:
         try:
-            if (text := _quick_text(raw, decoder)) is None:
+            # Trying the quick decoder on each conversation would make reading them a third slower.
+            may_be_text = not (chat and isinstance(raw, bytes)) or b'"text"' in raw
+            if (text := _quick_text(raw, decoder) if may_be_text else None) is None:
                 record, _ = _decode(bytes(raw), _ANY.decode)
                 if isinstance(record, dict) and (chat := conversations.chat_fields(record, reading.settings)):
                     advice = _records_advice(raw, reading) if is_whole_file else ""

@@ -73,11 +73,16 @@ class ChatEncoder:
         stretches = renderer.stretches(conversation := parse(document))
         if renderer.writes_start_token and not (stretches[0] or stretches[1]).startswith(renderer.start_token):
             raise ChatError("The chat template writes no start token for it, as it does for others. Make it do so.")
-        if self._spellings.may_start_in(document) and any(words.encode() in document for words in renderer.erased):
+        may_spell = self._spellings.may_start_in(document)
+        if may_spell and any(words.encode() in document for words in renderer.erased):
             for message in conversation["messages"]:
                 self._spellings.refuse_hidden(text_of(message), renderer.erased)
         has_aliases = False
-        if self._spellings.may_be_in(document) and (defused := self._spellings.defused(conversation)) != conversation:
+        if (
+            may_spell
+            and self._spellings.may_be_in(document)
+            and (defused := self._spellings.defused(conversation)) != conversation
+        ):
             stretches, has_aliases = self._spellings.with_aliases(stretches, renderer.stretches(defused)), True
         try:
             return _Rendered([*map(str.encode, stretches)], has_aliases)
@@ -90,7 +95,7 @@ class ChatEncoder:
         n_lost = self._encoder.count_lost(texts)
 
         # The separator takes the place of the border, so that the tokens' places are those in `texts.data`.
-        sizes, first_bytes = self._sizes.take(tokens), self._first_bytes.take(tokens)
+        sizes, first_bytes = self._sizes.take(indices := tokens.astype(np.intp)), self._first_bytes.take(indices)
         sizes[docs], first_bytes[docs] = len(BORDER), BORDER[0]
         text_sizes = texts.sizes + len(BORDER)
         shortfalls = text_sizes - np.add.reduceat(sizes, docs)

@@ -8,6 +8,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator
+from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 import jinja2
@@ -15,6 +16,7 @@ from jinja2 import nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -28,6 +30,7 @@ Render = Callable[[dict[str, Any]], str]
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _TEXT_METHODS = frozenset(("strip", "lstrip", "rstrip", "replace", "split", "startswith", "endswith"))
+_JINJAS_OWN = frozenset(("_loop_vars", "_block_vars"))  # Jinja adds these arguments to a call.
 _CAPTURING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
 
 
@@ -46,6 +49,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if type(obj) is str and attribute in _TEXT_METHODS:
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **named: Any) -> Any:
+        is_method = type(function) is BuiltinMethodType and type(function.__self__) is str
+        if is_method and function.__name__ in _TEXT_METHODS and named.keys() <= _JINJAS_OWN:
+            return function(*args)
+        return super().call(context, function, *args, **named)
 
 
 class _GenerationTags(Extension):
@@ -81,7 +90,7 @@ def compiled(source: str, date: str, *, marks_turns: bool = False) -> Render:
 
     def render(variables: dict[str, Any]) -> str:
         try:
-            return "".join(template.root_render_func(template.new_context(shared | variables, shared=True)))
+            return "".join(template.root_render_func(Context(sandbox, shared | variables, None, template.blocks)))
         except Exception as error:  # A template is a program, and can fail in any way.
             raise ChatError(
                 f"The chat template fails ({error!s:.300}). Change the conversation, or [tokenizer] chat_template."
