@@ -1,5 +1,6 @@
 """`clean` and `--source`: no output is lost because its source is out of reach."""
 
+import re
 import shutil
 
 import pytest
@@ -21,9 +22,23 @@ def test_an_empty_mount_point_loses_nothing(project, cli, settings):
     (project.corpora / "lost+found").mkdir(parents=True)
     project.write({"README.md": "Mount the disk here."})
     assert "may only be out of reach: a, b." in cli("clean")
+    assert re.search("no corpora|it held the corpus `a`", cli("build", code=1))
     assert project.outputs() == before
     cli("clean", "a")
     assert "a" not in built(project) and "b" in built(project) and not list(project.out.glob("*/a*"))
+    cli("clean", "b")
+    cli("build", code=0 if "far" in settings else 1)
+
+
+def test_a_refresh_of_one_corpus_speaks_of_that_one(project, cli):
+    project.write({"a.txt": "one", "b.txt": "two"}).build()
+    project.write({"b.txt": "edited"})
+    assert cli("refresh", "a").strip() == "Up to date: a."
+
+
+def test_a_mounted_disks_own_folder_is_no_corpus(project):
+    (project.write({"a.txt": "one"}).corpora / "lost+found").mkdir()
+    assert list(project.build().sources) == ["a"]
 
 
 def test_a_build_keeps_a_corpus_whose_folder_is_empty(project, cli):

@@ -32,7 +32,8 @@ def refresh(config: str | Path | None, corpora: Sequence[str] = (), sources: Seq
     if refreshed := [name for name in names if name not in failures]:
         summarize(run, refreshed)
     else:
-        say("Nothing was refreshed." if failures else "Everything is up to date.")
+        current = f"Up to date: {', '.join(corpora)}." if corpora else "Everything is up to date."
+        say("Nothing was refreshed." if failures else current)
         report_left_out(run)
     return raise_all(failures.values())
 

@@ -1,16 +1,13 @@
 """Deleting the outputs of corpora that are gone. Whatever may only be out of reach is kept, unless it is named."""
 
-import os
 import shutil
-from pathlib import Path
 
 from tok_assets.errors import UserError, suggestion
 from tok_assets.graph import held_out
 from tok_assets.graph.added_sources import forget, remembered
+from tok_assets.graph.reach import may_be_unmounted
 from tok_assets.graph.run import Run
 from tok_assets.graph.status import removed_corpora
-from tok_assets.sources.listing import is_remote, split_glob
-from tok_assets.sources.names import clutter_reason, is_script, is_side_file
 
 
 def clean(run: Run, named: list[str]) -> tuple[list[str], list[str]]:
@@ -44,12 +41,4 @@ def _was_removed(run: Run, name: str) -> bool:
     """Whether the source was taken away on purpose. An empty or missing folder may be a disk that is not mounted."""
     if (corpus := run.stored("corpus", name)) is None:
         return not any(stage.path(run.store, name).is_file() for stage in run.stages.values() if stage.is_partitioned)
-    if not (location := corpus.manifest.location) or not run.sources:
-        return False
-    path = Path(split_glob(location)[0])
-    neighbours = os.listdir(path.parent) if path.parent.is_dir() else []
-    return is_remote(location) or not all(map(_may_lie_in_a_mount_point, neighbours))
-
-
-def _may_lie_in_a_mount_point(name: str) -> bool:
-    return bool(clutter_reason(name)) or is_side_file(name) or is_script(name) or name == "lost+found"
+    return bool(run.sources and corpus.manifest.location) and not may_be_unmounted(corpus.manifest.location)

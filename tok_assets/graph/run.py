@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from tok_assets.errors import Damaged, UserError, suggestion
 from tok_assets.graph.added_sources import list_sources, update_remembered
+from tok_assets.graph.reach import may_be_unmounted
 from tok_assets.graph.stage import SHARED, Check, Output, Stage
 from tok_assets.graph.store import Store
 from tok_assets.runtime.pool import Pool
@@ -98,9 +100,22 @@ class Run:
         first_fits = [stage for stage in self._with_inputs(stages) if self.never_fitted(stage)]
         kept_fits = {name for name, stage in self.stages.items() if stage.is_fit and name not in first_fits}
         self._implied |= set(self.stages) if self.is_build else self._with_inputs(first_fits) - kept_fits
-        if self._implied and not self.sources:  # A fit to nothing would replace the ids.
-            raise UserError(no_corpora(self.settings))
+        if self._implied:
+            self._require_all_sources()
         self.remember_added()
+
+    def _require_all_sources(self) -> None:
+        """A fit to whatever is left when a disk is not mounted would replace the ids."""
+        if not self.sources:
+            raise UserError(no_corpora(self.settings))
+        folder = self.settings.sources.corpora_folder
+        for name in sorted(set(self.store.names()) - set(self.sources)):
+            location = corpus.manifest.location if (corpus := self.stored("corpus", name)) else ""
+            if Path(location).parent == folder and may_be_unmounted(location):
+                raise UserError(
+                    f"{folder} is empty or missing, and it held the corpus `{name}`. Mount it, or run "
+                    f"`tok-assets clean {name}` to go on without that corpus."
+                )
 
     def remember_added(self) -> None:
         self.once("added", lambda: update_remembered(self.settings, self.store, self.added, self.sources))

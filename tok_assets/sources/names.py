@@ -26,7 +26,7 @@ _SCRIPT = re.compile(
 )
 MOST_SCRIPTS = 10  # A source with more is taken for source code, whose scripts are its documents.
 _CHECKSUMS = (".md5", ".sha1", ".sha256", ".sha512", ".md5sum", ".sha256sum")
-_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "lost+found"}
 _CHECKSUM_LISTS = {
     f"{kind}sum{ending}" for kind in ("md5", "sha1", "sha256", "sha512", "check") for ending in ("s", "s.txt", ".txt")
 }
