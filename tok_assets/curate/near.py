@@ -65,19 +65,22 @@ def near_duplicates(corpora: list[Corpus], context: Context) -> list[Drops]:
     key, sign = fingerprint(words.VERSION, n_bands), functools.partial(_sign_part, n_bands)
     paths = cached_by_part(corpora, context, "Signing", key, sign)
     starts = starts_of([part.n_docs for corpus in corpora for part in corpus.manifest.parts])
-    compare = functools.partial(_similar_in_band, Signatures(paths, starts, n_bands), similarity)
-    matches = np.full(starts[-1], starts[-1])
+    signatures, matches = Signatures(paths, starts, n_bands), np.full(starts[-1], starts[-1])
     for first in range(0, n_bands, BANDS_AT_ONCE):
+        compare = functools.partial(_similar_in_band, signatures, similarity, np.packbits(matches < starts[-1]))
         for later, earlier in context.pool.map(compare, range(first, first + BANDS_AT_ONCE)):
             np.minimum.at(matches, later, earlier)
     numbers = np.flatnonzero(matches < starts[-1])
     return by_corpus(corpora, numbers, matches[numbers])
 
 
-def _similar_in_band(signatures: Signatures, similarity: float, band: int) -> tuple[Int64s, Int64s]:
+def _similar_in_band(
+    signatures: Signatures, similarity: float, matched: npt.NDArray[np.uint8], band: int
+) -> tuple[Int64s, Int64s]:
     """Compare each document with the first that has its key, and failing that with the one before it.
 
-    Two comparisons for each document keep the time linear, however many documents share a key.
+    Two comparisons for each document keep the time linear, however many documents share a key. `matched` has a bit
+    for each document that an earlier band has settled.
     """
     ordered = signatures.keys(band)
     ordered.sort()
@@ -92,7 +95,7 @@ def _similar_in_band(signatures: Signatures, similarity: float, band: int) -> tu
     numbers = numbers[keys[numbers].argsort(kind="stable")]
     is_first = np.append(True, np.diff(keys[numbers]) != 0)
     del keys, repeated
-    places = np.flatnonzero(~is_first)
+    places = np.flatnonzero(~is_first & ~np.unpackbits(matched).view(np.bool_)[numbers])
     later, earlier = numbers[places], numbers[is_first][np.cumsum(is_first)[places] - 1]
     is_similar = _agree(signatures, later, earlier, similarity)
     again = np.flatnonzero(~is_similar & ~is_first[places - 1])
