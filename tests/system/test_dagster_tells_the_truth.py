@@ -198,3 +198,14 @@ def test_the_commands_from_python(project, dagster, capfd):
     with pytest.raises(tok_assets.UserError, match=r"c/2\.jsonl:1"):
         tok_assets.refresh()
     assert project.documents("b")[-1] == "waits"
+
+
+def test_a_corpus_that_changes_anothers_selection_takes_it_along(project, dagster, cli):
+    project.configure(BYTES + '[curate]\nduplicates = "near"\n')
+    cli("build")
+    for number, assets in enumerate([["corpus"], ["corpus", "curated"], stages(project, fits=False)]):
+        project.write({f"a/copy-{number}.txt": prose(12, 1)[number].upper()})
+        dagster.observe()
+        assert dagster.disagreements() == {}
+        assert dagster.materialize(assets, "a").success and dagster.disagreements() == {}
+    assert project.documents("b") == prose(12, 1)[3:] and dagster.not_green() == {}
