@@ -14,7 +14,7 @@ import pytest
 import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plain_rules import dropped, page
+from plain_rules import curate, dropped, page
 from support import BYTES, Project, jsonl
 
 import tok_assets
@@ -201,3 +201,18 @@ def test_a_trial_draws_by_hash_and_leaves_the_real_outputs_alone(project, tmp_pa
     project.out /= "sample"
     assert project.documents("a") == [text for text in texts if xxhash.xxh3_64_intdigest(text.encode()) < 0.1 * 2**64]
     assert project.documents("b") == ["small"]
+
+
+def test_rules_see_what_a_conversation_says(project):
+    def chat(question, score):
+        return {
+            "messages": [{"role": "user", "content": question}, {"role": "assistant", "content": "Yes"}],
+            "n": score,
+        }
+
+    records = [chat("One\ntwo", 1), chat("Other", 0), chat("one two?", 1), chat("Skip", 1), chat("Last", 1)]
+    project.configure(curate(duplicates="near"), where="n = 1 AND NOT starts_with(text, 'Skip')")
+    with project.write({"a.jsonl": WRITERS["jsonl"](records)}).open_run() as run:
+        run.select(["corpus", "curated"], ["a"])
+        run.publish(run.output("curated", "a"))
+    assert [row[1:3] for row in dropped(project, "a")] == [(2, "where"), (4, "where"), (3, "near-duplicate")]

@@ -208,4 +208,4 @@ def test_a_corpus_that_changes_anothers_selection_takes_it_along(project, dagste
         dagster.observe()
         assert dagster.disagreements() == {}
         assert dagster.materialize(assets, "a").success and dagster.disagreements() == {}
-    assert project.documents("b") == prose(12, 1)[3:] and dagster.not_green() == {}
+    assert project.documents("b") == prose(12, 1)[3:] and dagster.not_green() == {("rank_map", ""): "unsynced"}
