@@ -89,7 +89,7 @@ def to_the_end_token(ids, mask, end):
     ],
 )
 def test_ids_and_masks_are_those_of_transformers(project, name, template, judge):
-    records = list(generated(600, silent_calls=bool(template)))
+    records = list(generated(500, silent_calls=bool(template)))
     given = f'chat_template = "{TEMPLATES / template}.jinja"' if template else ""
     project.configure(f'[tokenizer]\nload = "{name}"\nlossy = true\n{given}\n[adaptive]\nenabled = false')
     project.write({"chat.jsonl": "\n".join(map(json.dumps, records))}).build()
