@@ -86,11 +86,11 @@ def pack(
             stack.enter_context(showing(told))
         corpus = _store(texts, folder, told)
         (work_folder := folder / "work").mkdir()
-        written = write_tokens(corpus, tokenizer, options, None, work_folder, pool, told)
-        publish({written.file.path: path})
+        written, _ = write_tokens(corpus, tokenizer, options, None, work_folder, pool, told)
+        publish(written.path, path)
     if n_empty := corpus.tally["empty"]:
         warnings.warn(f"{n_empty:,} empty or blank texts were left out.", stacklevel=2)
-    if n_lost := lost_bytes(written.file):
+    if n_lost := lost_bytes(written):
         warnings.warn(f"The tokenizer dropped {n_lost:,} bytes of text.", stacklevel=2)
     return TokenFile(path)
 

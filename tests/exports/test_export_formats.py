@@ -24,9 +24,10 @@ from training_files import (
 )
 
 from tok_assets.errors import UserError
-from tok_assets.exports import batch, run, scattered
+from tok_assets.exports import batch, run
 from tok_assets.exports.formats import FORMATS
-from tok_assets.runtime.files import descriptor, release_cache
+from tok_assets.runtime import page_cache
+from tok_assets.runtime.files import descriptor
 from tok_assets.training.reader import TokenFile
 
 
@@ -163,7 +164,7 @@ def test_a_file_outside_the_page_cache_gives_the_same_export(tmp_path, export, m
     warm = texts(export("datatrove", TokenFile(path), max_tokens=9000)[0].path)
     with descriptor(path) as fd:
         os.fsync(fd)
-        release_cache(fd)
+        page_cache.release_cache(fd, 0, path.stat().st_size)
     assert texts(export("datatrove", TokenFile(path), max_tokens=9000)[0].path) == warm
 
 
@@ -176,13 +177,13 @@ def test_a_shuffled_export_outlives_the_name_of_its_file(tmp_path, export, monke
 
 def test_every_span_of_a_cold_file_is_asked_for_ahead(tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(scattered, "_is_cached", lambda *_: False)
-    monkeypatch.setattr(scattered, "prefetch", lambda _, *span: asked.append(span))
+    monkeypatch.setattr(page_cache, "is_cached", lambda *_: False)
+    monkeypatch.setattr(page_cache, "prefetch", lambda _, *span: asked.append(span))
     (tmp_path / "a").write_text("0123456789")
     with descriptor(tmp_path / "a") as fd:
-        assert scattered.read_scattered([fd] * 3, [7, 5, 1], [2, 0, 3]) == b"78123"
+        assert page_cache.read_scattered([fd] * 3, [7, 5, 1], [2, 0, 3]) == b"78123"
         assert asked == [(7, 2), (5, 0), (1, 3)]
-        assert len(scattered.read_scattered([fd] * 2, [9, 0], [4, 2])) == 3  # How a cut file shows.
+        assert len(page_cache.read_scattered([fd] * 2, [9, 0], [4, 2])) == 3  # How a cut file shows.
 
 
 @settings(quick, max_examples=25)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tok_assets.arrays.output import Written, new_path
 from tok_assets.arrays.parts import Columns, StoredPart, parts_of, write_parts
 from tok_assets.arrays.rank_map import meaning_of
 from tok_assets.errors import DamagedFile, UserError
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, write_file
 from tok_assets.hdf5.layout import Ids
-from tok_assets.runtime.files import load_meanwhile, release
+from tok_assets.runtime.files import new_path
 from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.page_cache import load_meanwhile, release
 from tok_assets.runtime.pages import Edge, write_edges
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Advance, Progress
@@ -37,7 +37,7 @@ def adaptive_attributes(tokens: ArrayFile, rank_map: ArrayFile) -> dict[str, obj
     }
 
 
-def write_adaptive(tokens: ArrayFile, rank_map: ArrayFile, folder: Path, pool: Pool, progress: Progress) -> Written:
+def write_adaptive(tokens: ArrayFile, rank_map: ArrayFile, folder: Path, pool: Pool, progress: Progress) -> ArrayFile:
     if tokens.attributes["vocabulary"] != rank_map.attributes["tokenizer_vocabulary"]:
         raise UserError(f"{tokens.path} and the rank map come from different tokenizers. Run `tok-assets build`.")
     write, n_bytes = functools.partial(_write, tokens, rank_map, folder), tokens.places["tokens"].n_bytes
@@ -50,7 +50,7 @@ def remap_in_place(token_ids: Ids, ranks: Ids) -> None:
         np.take(ranks, some.astype(np.intp), out=some, mode="wrap")  # The ids are in range; "raise" would buffer.
 
 
-def _write(tokens: ArrayFile, rank_map: ArrayFile, folder: Path, pool: Pool, advance: Advance) -> Written:
+def _write(tokens: ArrayFile, rank_map: ArrayFile, folder: Path, pool: Pool, advance: Advance) -> ArrayFile:
     parts, n_tokens = list(parts_of(tokens)), tokens.places["tokens"].length
     if sum(part.n_tokens for part in parts) != n_tokens:
         raise DamagedFile(tokens.path)
@@ -64,7 +64,7 @@ def _write(tokens: ArrayFile, rank_map: ArrayFile, folder: Path, pool: Pool, adv
         for edges, task in zip(pool.map(functools.partial(remap_task, rank_map, output), tasks), tasks, strict=True):
             write_edges(path, edges)
             advance(sum(part.n_bytes for part in task))
-    return Written(output)
+    return output
 
 
 def remap_task(rank_map: ArrayFile, output: ArrayFile, parts: list[StoredPart]) -> list[Edge]:

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from tok_assets.arrays.output import Written, new_path
 from tok_assets.arrays.parts import StoredPart, parts_of
 from tok_assets.hdf5.file import ArrayFile, write_file
 from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.runtime.files import new_path
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Advance, Progress
@@ -25,9 +25,9 @@ def counts_fingerprint(tokens: str) -> str:
     return fingerprint("counts", COUNTS_VERSION, tokens)
 
 
-def write_counts(tokens: ArrayFile, folder: Path, pool: Pool, progress: Progress) -> Written:
+def write_counts(tokens: ArrayFile, folder: Path, pool: Pool, progress: Progress) -> tuple[ArrayFile, float]:
     n_bytes = tokens.places["tokens"].n_bytes
-    return pool.share_out(functools.partial(_write, tokens, folder), n_bytes, progress.expect("Counting", n_bytes))
+    return pool.share_out(functools.partial(_write, tokens, folder), n_bytes, progress.expect("Counting", n_bytes)), 0.0
 
 
 def add_counts(counts: Int64s, token_ids: Ids) -> None:
@@ -39,11 +39,11 @@ def with_checksum(counts: Int64s) -> Int64s:
     return np.append(counts, xxhash.xxh32_intdigest(counts.data))
 
 
-def _write(tokens: ArrayFile, folder: Path, pool: Pool, advance: Advance) -> Written:
+def _write(tokens: ArrayFile, folder: Path, pool: Pool, advance: Advance) -> ArrayFile:
     attributes = {key: tokens.attributes[key] for key in ("vocab_size", "vocabulary", "split")}
     attributes["fingerprint"] = counts_fingerprint(tokens.fingerprint)
     with new_path(folder) as path:
-        return Written(write_file(path, {"counts": _counts_of(tokens, pool, advance)}, attributes))
+        return write_file(path, {"counts": _counts_of(tokens, pool, advance)}, attributes)
 
 
 def _counts_of(tokens: ArrayFile, pool: Pool, advance: Advance) -> Int64s:

@@ -17,7 +17,7 @@ from tok_assets.corpus.model import Corpus, Part
 from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.hdf5.layout import COLUMNS, Column, id_dtype
-from tok_assets.runtime.files import Range
+from tok_assets.runtime.page_cache import Range
 from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer.chat.encode import Masked, chat_encoder
 from tok_assets.tokenizer.chat.options import ChatOptions

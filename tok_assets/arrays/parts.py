@@ -14,7 +14,8 @@ import xxhash
 from tok_assets.errors import DamagedFile
 from tok_assets.hdf5.file import Array, ArrayFile
 from tok_assets.hdf5.layout import COLUMNS
-from tok_assets.runtime.files import Range, descriptor
+from tok_assets.runtime.files import descriptor
+from tok_assets.runtime.page_cache import Range
 from tok_assets.runtime.pages import Edge, RangeWriter
 
 ROW = np.dtype([("key", "V16"), ("n_tokens", "<i8"), ("n_docs", "<i8"), ("checksum", "<u8")])

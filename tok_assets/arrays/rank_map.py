@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from tok_assets.arrays.cutoffs import best_cutoffs
-from tok_assets.arrays.output import Written, new_path
 from tok_assets.arrays.settings import AdaptiveSettings
 from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile, write_file
 from tok_assets.hdf5.layout import Ids, Int64s, id_dtype
+from tok_assets.runtime.files import new_path
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.tokenizer.model import Facts
 
@@ -34,19 +34,6 @@ def rank_fingerprint(inputs: Iterable[str], facts: Facts, settings: AdaptiveSett
 def settings_fingerprint(settings: AdaptiveSettings) -> str:
     """Whether the map is pinned matters, but not where the pinned file lies."""
     return fingerprint(bool(settings.load), settings.clusters, settings.cutoffs)
-
-
-def write_rank_map(counts: Sequence[ArrayFile], facts: Facts, settings: AdaptiveSettings, folder: Path) -> Written:
-    """Fit the map to the training corpora's counts."""
-    version = rank_fingerprint((file.fingerprint for file in counts), facts, settings)
-    return _write(folder, total_counts(counts, facts.vocab_size), (), facts, settings, version)
-
-
-def write_pinned_rank_map(pinned: ArrayFile, facts: Facts, settings: AdaptiveSettings, folder: Path) -> Written:
-    """Keep the map of an earlier rank_map.h5."""
-    version = pinned_fingerprint(pinned, facts, settings)
-    cutoffs = () if settings.clusters else pinned["cutoffs"].tolist()
-    return _write(folder, pinned["counts"], cutoffs, facts, settings, version)
 
 
 def pinned_fingerprint(pinned: ArrayFile, facts: Facts, settings: AdaptiveSettings) -> str:
@@ -79,9 +66,10 @@ def map_fault(rank_map: ArrayFile) -> str | None:
     return None
 
 
-def _write(
+def write_rank_map(
     folder: Path, counts: Int64s, kept_cutoffs: Sequence[int], facts: Facts, settings: AdaptiveSettings, version: str
-) -> Written:
+) -> ArrayFile:
+    """`kept_cutoffs` are those of a pinned map, and `version` is the new file's fingerprint."""
     inverse = ids_by_rank(counts)
     chosen = settings.cutoffs or kept_cutoffs or best_cutoffs(counts[inverse], settings.clusters or DEFAULT_CLUSTERS)
     if chosen and chosen[-1] >= facts.vocab_size:
@@ -102,7 +90,7 @@ def _write(
         "checksum": _checksum(counts, cutoffs),
     }
     with new_path(folder) as path:
-        return Written(write_file(path, datasets, attributes))
+        return write_file(path, datasets, attributes)
 
 
 def _checksum(counts: Int64s, cutoffs: Int64s) -> str:

@@ -25,15 +25,15 @@ from tok_assets.arrays.options import (
     require_little_loss,
     special_spellings,
 )
-from tok_assets.arrays.output import Written, new_path
 from tok_assets.arrays.parts import ROW, Columns, StoredPart, list_parts, measure, parts_of, write_parts
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.segments import WRITE_BEHIND_BYTES
 from tok_assets.errors import DamagedFile, UserError
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, resize, write_file
 from tok_assets.hdf5.layout import MASKED_FORMAT_VERSION, Int64s, Place, id_dtype
-from tok_assets.runtime.files import descriptor, load_meanwhile, random_name, release, write_at
+from tok_assets.runtime.files import descriptor, new_path, random_name, write_at
 from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.runtime.page_cache import load_meanwhile, release
 from tok_assets.runtime.pages import Edge, write_edges
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Advance, Progress
@@ -101,8 +101,8 @@ def write_tokens(
     folder: Path,
     pool: Pool,
     progress: Progress,
-) -> Written:
-    """Write a corpus's tokens file into `folder`, reusing what `earlier` has. The caller clears `folder` later."""
+) -> tuple[ArrayFile, float]:
+    """Write a tokens file into `folder`, which the caller clears later. Return it with the share that was reused."""
     encoding = Encoding(corpus.folder, engine_for(tokenizer, options), _tokenizer_file(tokenizer, folder), options.chat)
     write = functools.partial(_write, corpus, encoding, options, tokens_attributes(corpus, tokenizer, options), earlier)
     advance, in_threads = progress.expect("Encoding", corpus.n_bytes), tokenizer.facts.needs_threads
@@ -136,7 +136,7 @@ def _write(
     path: Path,
     pool: Pool,
     advance: Advance,
-) -> Written:
+) -> tuple[ArrayFile, float]:
     facts, json = encoding.engine.facts, encoding.encoder.json
     require_answer(spelled := "" if options.chat else _spelled(corpus, json, facts), corpus, options)
     pending = _with_stored(corpus, encoding, earlier, leftovers)
@@ -170,7 +170,7 @@ def _write(
     if can_stream:
         output = dataclasses.replace(output, attributes=output.attributes | {"lost_bytes": n_lost})
         output = resize(output, "tokens", int(counts.sum()))
-    return Written(output, 1 - new_bytes / corpus.n_bytes if corpus.n_bytes else 0.0)
+    return output, 1 - new_bytes / corpus.n_bytes if corpus.n_bytes else 0.0
 
 
 def encode_task(encoding: Encoding, folder: Path, releases_text: bool, task: Pending) -> Ready:

@@ -14,7 +14,8 @@ from tok_assets.corpus import segments
 from tok_assets.corpus.segments import INDEX, Index, Segment, Span
 from tok_assets.errors import printable
 from tok_assets.hdf5.layout import Int64s
-from tok_assets.runtime.files import start_writing, write_at
+from tok_assets.runtime.files import write_at
+from tok_assets.runtime.page_cache import start_writing
 from tok_assets.sources.documents import BORDER, Batch, Texts
 from tok_assets.sources.listing import File, columns_of
 

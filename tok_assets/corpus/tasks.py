@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from tok_assets.corpus.reports import moved, reporting
 from tok_assets.corpus.segment_writer import SegmentWriter
 from tok_assets.corpus.segments import Groups, Segment
 from tok_assets.errors import UserError
-from tok_assets.runtime.files import descriptor, random_name
+from tok_assets.runtime.files import descriptor, new_path
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Progress
@@ -73,22 +74,18 @@ class _Reader(NamedTuple):
         path = self.folder / f"{fingerprint(due.key, due.share, *self.fields)}.segment"
         if finished := segments.read_summary(path):
             return finished.segment
-        temporary = path.with_suffix(f".{random_name()}.partial")
-        try:
+        with new_path(self.folder, ".partial") as temporary:
             with descriptor(temporary, os.O_WRONLY | os.O_CREAT) as fd, reporting(path) as report:
-                reading = Reading(
-                    self.settings, report, self.is_dataset, may_be_copy=self.may_be_copy, fields=self.fields
-                )
-                writer = SegmentWriter(
-                    fd, path.name, reading.tally, writes_behind=self.writes_behind, has_fields=bool(self.fields)
-                )
-                for batch in read_files(self.address, due.files, reading, due.share):
-                    writer.add(batch)
-                segment = writer.finish(due.files, reading.n_lines, reading.first_members)
+                segment = self._write(due, fd, path.name, report)
             temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
         return segment
+
+    def _write(self, due: _Due, fd: int, name: str, report: Callable[[Problem], None]) -> Segment:
+        reading = Reading(self.settings, report, self.is_dataset, may_be_copy=self.may_be_copy, fields=self.fields)
+        writer = SegmentWriter(fd, name, reading.tally, writes_behind=self.writes_behind, has_fields=bool(self.fields))
+        for batch in read_files(self.address, due.files, reading, due.share):
+            writer.add(batch)
+        return writer.finish(due.files, reading.n_lines, reading.first_members)
 
 
 def read_groups(
@@ -104,14 +101,11 @@ def read_groups(
     n_bytes = sum(due.n_bytes for due in work)
     pool.expect(sum(due.cost for due in work))
     advance = progress.expect("Reading", n_bytes)
-    may_be_copy, writes_behind = (
-        pool.is_cluster and not is_remote(source.address),
-        n_bytes > segments.WRITE_BEHIND_BYTES,
-    )
+    may_be_copy = pool.is_cluster and not is_remote(source.address)
+    writes_behind = n_bytes > segments.WRITE_BEHIND_BYTES
     reader = _Reader(folder, source.address, source.settings, source.is_dataset, may_be_copy, writes_behind, fields)
-    results = itertools.chain.from_iterable(
-        pool.map_lightly(reader.read_task, pool.in_tasks(work, lambda due: due.cost))
-    )
+    tasks = pool.in_tasks(work, lambda due: due.cost)
+    results = itertools.chain.from_iterable(pool.map_lightly(reader.read_task, tasks))
     groups: Groups = {key: [] for key in keys}
     has_told = False
     for result, due in zip(results, work, strict=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 import dagster as dg
 import yaml
 
-from tok_assets.graph.store import write_bytes
+from tok_assets.runtime.files import write_bytes
 from tok_assets.settings import Settings, TrialSettings
 
 # Capturing a step's output would take the terminal away from the progress bar.

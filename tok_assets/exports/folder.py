@@ -18,7 +18,8 @@ from tok_assets.errors import Damaged, UserError
 from tok_assets.exports.manifest import MANIFEST, Manifest, mark, read_manifest
 from tok_assets.exports.report import Report
 from tok_assets.exports.switch import Switch
-from tok_assets.runtime.files import atomic, descriptor, read_at, release_cache, sync, write_at
+from tok_assets.runtime.files import descriptor, read_at, sync, write_at, write_bytes
+from tok_assets.runtime.page_cache import release_cache
 
 FLUSH_BYTES = 8 << 20
 KEPT_FLUSHES = 4
@@ -99,7 +100,7 @@ class NewExport:
         # Beside a damaged export, or one of release 0.1.0, a cache may be out of date already.
         changed = [name for name in names if not (old.is_whole and _are_equal(self.path / name, staged(name)))]
         if not changed:
-            _write_manifest(self.path, new)
+            write_bytes(self.path / MANIFEST, new.to_json())
             return
 
         def remove_caches() -> None:
@@ -174,7 +175,7 @@ def comparing(path: Path) -> Iterator[StoredExport]:
                 raise _Mismatch(f"{min(stored.unseen)} does not belong to this export")
         except _Mismatch as fault:
             with suppress(OSError):
-                _write_manifest(path, replace(read_manifest(path), is_whole=False))
+                write_bytes(path / MANIFEST, replace(read_manifest(path), is_whole=False).to_json())
             raise Damaged(f"{path}: {fault}. Run `tok-assets refresh` to export it anew.", path) from None
 
 
@@ -188,11 +189,6 @@ def _locked(path: Path) -> Iterator[None]:
         except OSError:
             pass  # NFS cannot lock a folder.
         yield
-
-
-def _write_manifest(folder: Path, manifest: Manifest) -> None:
-    with atomic(folder / MANIFEST) as temporary:
-        temporary.write_bytes(manifest.to_json())
 
 
 def _are_equal(first: Path, second: Path) -> bool:

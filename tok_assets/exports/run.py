@@ -1,5 +1,6 @@
 """An export from start to end: sort the corpora into splits, and hand each split to the format's writer."""
 
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -10,10 +11,10 @@ from tok_assets.exports.folder import NewExport, StoredExport, comparing, writin
 from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Report
-from tok_assets.exports.scattered import warm_cache
 from tok_assets.exports.settings import ExportOptions
 from tok_assets.exports.splits import select
 from tok_assets.exports.tokenizer_files import add_tokenizer
+from tok_assets.runtime.page_cache import load_whole
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.training.reader import TokenFile, require_one_vocabulary
 from tok_assets.training.settings import MixSettings
@@ -96,7 +97,7 @@ def _write(
         notices.append(f"`packing` is for parquet only, and is not used for {format}.")
     selections = select(files, target, options, mix, notices.append)
     if any(selection.is_scattered for selection in selections) and not options.max_tokens:
-        warm_cache([file.mapped for file in files])
+        load_whole({file.path: os.fstat(file.mapped.fileno()).st_size for file in files})
     jobs = (Job(selection, folder, options, workers, notices.append) for selection in selections)
     written = tuple(file for job in jobs for file in write(job))
     notices += add_tokenizer(folder, files[0], tokenizer, target)

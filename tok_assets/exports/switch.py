@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from tok_assets.exports.manifest import MANIFEST
-from tok_assets.runtime.files import atomic, sync
+from tok_assets.runtime.files import sync, write_bytes
 
 STAGING = ".tok-assets-export.partial"
 SUFFIX = ".staged"  # Keeps a trainer that searches the folder for its file extension from finding a staged file.
@@ -71,8 +71,7 @@ class Switch:
     def _replace_without_links(self, old: Collection[str], meanwhile: Callable[[], None], manifest: bytes) -> None:
         """For file systems such as exFAT. A kill can leave some files of one export there, but never files of both."""
         new = [name for name in self._names("new") if name != MANIFEST]
-        with atomic(self._folder / MANIFEST) as temporary:
-            temporary.write_bytes(manifest)
+        write_bytes(self._folder / MANIFEST, manifest)
         try:
             for name in {*old} - {MANIFEST}:
                 self._remove(name)

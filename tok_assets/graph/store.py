@@ -20,7 +20,7 @@ import msgspec
 import xxhash
 
 from tok_assets.errors import UserError
-from tok_assets.runtime.files import atomic, descriptor, make_folder
+from tok_assets.runtime.files import atomic, descriptor, make_folder, write_bytes
 
 Record = TypeVar("Record")
 
@@ -102,11 +102,6 @@ class Store:
             )
         place = error.filename2 or error.filename or self.root
         return UserError(f"{place}: {error.strerror or error}. Put that right and run again.")
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as temporary:
-        temporary.write_bytes(content)
 
 
 def write_record(path: Path, record: Any) -> None:

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tok_assets.runtime.files import descriptor, start_writing, write_at
+from tok_assets.runtime.files import descriptor, write_at
+from tok_assets.runtime.page_cache import start_writing
 
 PAGE_BYTES = 1 << 16  # The largest pages in common use, on Arm and POWER. The others divide it.
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tok_assets.runtime.files import descriptor, prefetch, read_at, release_cache
+from tok_assets.runtime.files import descriptor, read_at
+from tok_assets.runtime.page_cache import is_cached, prefetch, release_cache
 from tok_assets.sources.listing import File, SourceChanged, is_remote, local_stamp
 from tok_assets.sources.problems import BadInput, Problem
 from tok_assets.sources.streams import HEAD_BYTES
@@ -16,20 +17,11 @@ _RELEASE_BYTES = 4 << 20
 
 def prefetch_small(address: str, files: list[File]) -> None:
     """If the last of these files is not cached, ask for all at once. One at a time, each would wait for the disk."""
-    if len(files) > 1 and not _is_cached(f"{address}/{files[-1].path}"):
-        for file in files:
-            with suppress(OSError), descriptor(f"{address}/{file.path}") as fd:
-                prefetch(fd, 0, file.size)
-
-
-def _is_cached(path: str) -> bool:
-    """Only Linux can tell. Elsewhere the answer is yes."""
-    with suppress(OSError), descriptor(path) as fd:
-        try:
-            os.preadv(fd, [bytearray(1)], 0, getattr(os, "RWF_NOWAIT", 0))
-        except BlockingIOError:
-            return False
-    return True
+    if len(files) > 1:
+        with suppress(OSError), descriptor(f"{address}/{files[-1].path}") as last:
+            for file in () if is_cached(last, 0) else files:
+                with suppress(OSError), descriptor(f"{address}/{file.path}") as fd:
+                    prefetch(fd, 0, file.size)
 
 
 def read_small(address: str, file: File, *, may_be_copy: bool = False) -> bytes:

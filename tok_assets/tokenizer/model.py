@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tok_assets.hdf5.layout import Ids, Int64s, id_dtype
-from tok_assets.runtime.files import atomic
+from tok_assets.runtime.files import write_bytes
 from tok_assets.runtime.fingerprints import fingerprint
 
 if TYPE_CHECKING:
@@ -125,8 +125,7 @@ class Tokenizer:
 
     def save(self, path: str | Path) -> None:
         """Write a tokenizer.json, which transformers and every version of tokenizers open."""
-        with atomic(Path(path)) as temporary:
-            temporary.write_bytes(self.json)
+        write_bytes(Path(path), self.json)
 
     def _without_note(self, json: bytes) -> bytes:
         """The note only repeats two facts, and files of release 0.1.0 lack it."""

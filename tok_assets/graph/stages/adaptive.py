@@ -43,4 +43,4 @@ class AdaptiveStage(TokenFileStage):
 
     def work(self, run: Run, name: str) -> tuple[ArrayFile, float]:
         tokens, rank_map = run.input("tokens", name), run.input("rank_map")
-        return write_adaptive(tokens, rank_map, run.store.scratch, run.pool, run.progress)
+        return write_adaptive(tokens, rank_map, run.store.scratch, run.pool, run.progress), 0.0

@@ -8,7 +8,8 @@ from tok_assets.errors import UserError, listing
 from tok_assets.exports.report import columns
 from tok_assets.graph.run import Run
 from tok_assets.graph.stage import SHARED, Markdown, Stage
-from tok_assets.graph.store import Store, write_bytes
+from tok_assets.graph.store import Store
+from tok_assets.runtime.files import write_bytes
 from tok_assets.runtime.fingerprints import fingerprint, non_default
 from tok_assets.settings import Settings
 from tok_assets.training.mixture import Mixture, plan_from_sizes

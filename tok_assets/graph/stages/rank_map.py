@@ -7,7 +7,7 @@ from tok_assets.arrays.rank_map import (
     pinned_fingerprint,
     rank_fingerprint,
     settings_fingerprint,
-    write_pinned_rank_map,
+    total_counts,
     write_rank_map,
 )
 from tok_assets.errors import UserError
@@ -46,17 +46,19 @@ class RankMapStage(ArrayStage):
 
     def fingerprint(self, run: Run, name: str) -> str:
         facts, table = run.input("tokenizer").tokenizer.facts, self.settings.adaptive
-        if not self._pinned:
-            return rank_fingerprint(
-                (file.fingerprint for file in run.inputs("counts", self.corpora(run))), facts, table
-            )
-        return pinned_fingerprint(_open_pinned(self._pinned), facts, table)
+        if self._pinned:
+            return pinned_fingerprint(_open_pinned(self._pinned), facts, table)
+        return rank_fingerprint((file.fingerprint for file in run.inputs("counts", self.corpora(run))), facts, table)
 
     def work(self, run: Run, name: str) -> tuple[ArrayFile, float]:
         facts, table = run.input("tokenizer").tokenizer.facts, self.settings.adaptive
-        if not self._pinned:
-            return write_rank_map(run.inputs("counts", self.corpora(run)), facts, table, run.store.scratch)
-        return write_pinned_rank_map(_open_pinned(self._pinned), facts, table, run.store.scratch)
+        version = self.fingerprint(run, name)
+        if self._pinned:
+            pinned = _open_pinned(self._pinned)
+            counts, cutoffs = pinned["counts"], [] if table.clusters else pinned["cutoffs"].tolist()
+        else:
+            counts, cutoffs = total_counts(run.inputs("counts", self.corpora(run)), facts.vocab_size), []
+        return write_rank_map(run.store.scratch, counts, cutoffs, facts, table, version), 0.0
 
     def why_stale(self, run: Run, name: str, stored: ArrayFile) -> str:
         return "the counts changed; a refresh keeps it, and a build would refit it"
@@ -64,10 +66,8 @@ class RankMapStage(ArrayStage):
     def why_not_kept(self, run: Run, stored: ArrayFile | None) -> str | None:
         if stored is None or map_fault(stored):
             return "missing or damaged"
-        if (
-            not (fit := run.latest("tokenizer"))
-            or stored.attributes["tokenizer_vocabulary"] != fit.tokenizer.facts.vocabulary
-        ):
+        fit = run.latest("tokenizer")
+        if not fit or stored.attributes["tokenizer_vocabulary"] != fit.tokenizer.facts.vocabulary:
             return "from another tokenizer"
         pinned = ArrayFile.open(self._pinned) if self._pinned and self._pinned.is_file() else stored
         is_same = pinned.attributes["vocabulary"] == stored.attributes["vocabulary"]

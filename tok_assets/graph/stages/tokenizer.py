@@ -8,7 +8,8 @@ import xxhash
 from tok_assets.errors import UserError, listing, printable
 from tok_assets.graph.run import Run
 from tok_assets.graph.stage import SHARED, Stage
-from tok_assets.graph.store import Store, write_bytes
+from tok_assets.graph.store import Store
+from tok_assets.runtime.files import write_bytes
 from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.settings import Settings
 from tok_assets.tokenizer.chat.options import with_given_template
@@ -95,9 +96,8 @@ class TokenizerStage(Stage[Fit]):
             self._keep_if_replaced(run, draft.tokenizer)
         path.with_name(CONFIG).unlink(missing_ok=True)  # After a kill, there must be no config for another tokenizer.
         # The record is named by the JSON's hash and comes first, so a kill between the two leaves a matching pair.
-        run.store.write_state(
-            record := _record_of(json), _FitRecord(draft.tokenizer.facts, draft.settings, draft.inputs)
-        )
+        record = _record_of(json)
+        run.store.write_state(record, _FitRecord(draft.tokenizer.facts, draft.settings, draft.inputs))
         write_bytes(path, json)
         for other in run.store.root.glob("state/tokenizer-*.record"):
             if other.stem != record:
