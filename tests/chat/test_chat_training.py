@@ -8,7 +8,7 @@ from support import SEPARATOR, Project, jsonl
 
 import tok_assets
 from tok_assets import UserError
-from tok_assets.exports import selection
+from tok_assets.exports import split
 from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.run import export
 from tok_assets.exports.settings import ExportOptions
@@ -94,7 +94,7 @@ def test_a_mixture_of_text_and_conversations(built):
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": "yes"}, {"shuffle": "yes", "packing": "whole", "max_seq_len": 64}])
 def test_parquet_carries_the_mask(built, tmp_path, options, monkeypatch):
-    monkeypatch.setattr(selection, "LEAST_RUNS", 2)  # Documents are then shuffled in memory too.
+    monkeypatch.setattr(split, "LEAST_RUNS", 2)  # Documents are then shuffled in memory too.
     names = "chat", "text", "whole"
     export("parquet", [built.out / f"tokens/{name}.h5" for name in names], tmp_path, ExportOptions(**options))
     found = []

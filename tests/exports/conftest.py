@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tok_assets.exports import batch, run, selection
+from tok_assets.exports import batch, run, split
 from tok_assets.exports.settings import ExportOptions
 
 
@@ -21,7 +21,7 @@ def export(tmp_path):
         export.report = run.export(*arguments, mix=mix)
         export.said = "\n".join(export.report.lines())
         if all(file.path.exists() for file in files):
-            run.verify_export(*arguments, mix=mix)
+            run.export(*arguments, verifies=True, mix=mix)
         return [SimpleNamespace(path=tmp_path / "out" / file.name, **asdict(file)) for file in export.report.files]
 
     return export
@@ -32,4 +32,4 @@ def small_steps(monkeypatch):
     """Tiny corpora then cross every border between batches, runs and chunks."""
     monkeypatch.setattr(batch, "CHUNK_TOKENS", 23)
     for name, value in {"BATCH_DOCS": 7, "RUN_TOKENS": 20, "LEAST_RUNS": 2, "SHUFFLED_TOKENS": 11}.items():
-        monkeypatch.setattr(selection, name, value)
+        monkeypatch.setattr(split, name, value)

@@ -116,7 +116,7 @@ def test_a_full_disk_leaves_the_earlier_export(tmp_path, monkeypatch):
 
 
 def test_one_export_at_a_time(tmp_path):
-    with writing(tmp_path), pytest.raises(UserError, match="Another export"):
+    with writing(tmp_path, ""), pytest.raises(UserError, match="Another export"):
         write(tmp_path, {"a": "new"})
 
 

@@ -169,9 +169,9 @@ def test_a_file_outside_the_page_cache_gives_the_same_export(tmp_path, export, m
 
 
 def test_a_shuffled_export_outlives_the_name_of_its_file(tmp_path, export, monkeypatch):
-    file, splits = write_file(tmp_path / "a.h5", numbered(50)), run.select
+    file, splits = write_file(tmp_path / "a.h5", numbered(50)), run.plan_splits
     expected = texts(export("datatrove", file)[0].path)
-    monkeypatch.setattr(run, "select", lambda *arguments: file.path.unlink() or splits(*arguments))
+    monkeypatch.setattr(run, "plan_splits", lambda *arguments: file.path.unlink() or splits(*arguments))
     assert texts(export("datatrove", file)[0].path) == expected
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import BYTES, jsonl
 from training_files import corpora, numbered, quick, start_tokens, write_file
 
-from tok_assets.exports import selection
+from tok_assets.exports import split
 from tok_assets.exports.formats import FORMATS
 from tok_assets.settings import parse_settings
 from tok_assets.training.settings import MixSettings
@@ -85,6 +85,14 @@ def test_every_format_follows_the_mixture_within_the_budget(export, files, forma
     assert train.n_docs == sum(row.n_docs for row in rows)
 
 
+def test_a_mixture_goes_on_without_a_corpus_that_the_validation_split_took_whole(tmp_path, export):
+    docs = numbered(300)
+    whole, copy = write_file(tmp_path / "a.h5", docs), write_file(tmp_path / "b.h5", docs[-2:])
+    train, validation = export("nanogpt", whole, copy, mix=MixSettings(max_epochs=1), validation=0.1)
+    assert sorted(texts(train.path)) == sorted(set(docs) - set(texts(validation.path)))
+    assert [row.corpus for row in export.report.corpora if row.split == "train"] == ["a"]
+
+
 def test_a_validation_share_does_not_push_a_mixture_past_its_cap(tmp_path, export):
     file = write_file(tmp_path / "a.h5", numbered(300))
     train, validation = export("nanogpt", file, mix=MixSettings(tokens=2 * file.n_tokens, max_epochs=2))
@@ -112,9 +120,9 @@ def test_no_document_repeats_before_all_have(tmp_path, export, small_steps, docs
 
 def test_short_documents_are_drawn_in_runs_and_still_come_apart(tmp_path, export, monkeypatch):
     for name, value in {"BATCH_DOCS": 2000, "LEAST_RUNS": 500}.items():
-        monkeypatch.setattr(selection, name, value)
+        monkeypatch.setattr(split, name, value)
     file = write_file(tmp_path / "a.h5", [f"{number:04}" for number in range(10_000)])
-    assert selection.Draws(file, file.n_tokens, 0, 0).run_docs == 20
+    assert split.Draws(file, file.n_tokens, 0, 0).run_docs == 20
     order = np.array(texts(export("datatrove", file)[0].path), int)
     assert sorted(order) == list(range(10_000))
     assert (abs(np.diff(order)) < 20).mean() < 0.03

@@ -5,7 +5,7 @@ from training_files import numbered, write_file
 from tok_assets.errors import Damaged
 from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.manifest import stored_export
-from tok_assets.exports.run import export, verify_export
+from tok_assets.exports.run import export
 from tok_assets.exports.settings import ExportOptions
 
 
@@ -27,10 +27,10 @@ def test_a_fault_in_any_file_is_found_and_makes_the_export_stale(tmp_path, monke
         for damage in faults:
             damage(out / name)
             with pytest.raises(Damaged, match=name):
-                verify_export(*arguments)
+                export(*arguments, verifies=True)
             assert stored_export(out) is None
             export(*arguments, fingerprint="1")
-    verify_export(*arguments)
+    export(*arguments, verifies=True)
 
 
 def test_an_export_that_was_made_from_damaged_arrays_is_found(tmp_path):
@@ -38,7 +38,7 @@ def test_an_export_that_was_made_from_damaged_arrays_is_found(tmp_path):
     export(*arguments)
     write_file(tmp_path / "a.h5", ["correct"])
     with pytest.raises(Damaged, match=r"train\.bin"):
-        verify_export(*arguments)
+        export(*arguments, verifies=True)
 
 
 def test_the_command_verifies_managed_exports_and_a_refresh_repairs_them(project):

@@ -25,7 +25,7 @@ FLUSH_BYTES = 8 << 20
 KEPT_FLUSHES = 4
 
 
-class Output(io.RawIOBase):
+class OutputFile(io.RawIOBase):
     """A file being written. Its pages go to the disk as they fill, so the final sync has little left to do."""
 
     def __init__(self, name: str, fd: int) -> None:
@@ -58,7 +58,7 @@ class _Mismatch(Exception):
     pass
 
 
-class _Comparison(Output):
+class _Comparison(OutputFile):
     def put(self, data: Any, offset: int) -> None:
         expected = memoryview(data).tobytes()
         if read_at(self.fd, offset, len(expected)) != expected:
@@ -73,11 +73,11 @@ class NewExport:
         self._offered: list[str] = []
 
     @contextmanager
-    def create(self, name: str) -> Iterator[Output]:
+    def create(self, name: str) -> Iterator[OutputFile]:
         self._require_ours(name)
         self._names.append(name)
         with descriptor(self._switch.staged(name), os.O_RDWR | os.O_CREAT | os.O_EXCL) as fd:
-            yield Output(name, fd)
+            yield OutputFile(name, fd)
             os.fsync(fd)
 
     def offer(self, name: str, content: bytes) -> bool:
@@ -90,7 +90,7 @@ class NewExport:
             output.write(content)
         return True
 
-    def commit(self, corpora: list[str], report: Report, caches: Sequence[str] = ()) -> None:
+    def commit(self, corpora: list[str], report: Report, caches: Sequence[str]) -> None:
         """`caches` are globs, in which `{stem}` stands for a file's name without its extension."""
         staged, old = self._switch.staged, self._old
         new = Manifest(corpora, {name: [mark(staged(name))] for name in self._names}, True, self._fingerprint, report)
@@ -132,7 +132,7 @@ class StoredExport:
         self.path, self.unseen = path, set(read_manifest(path).files)
 
     @contextmanager
-    def create(self, name: str) -> Iterator[Output]:
+    def create(self, name: str) -> Iterator[OutputFile]:
         if name not in self.unseen or not (self.path / name).is_file():
             raise _Mismatch(f"{name} is missing")
         self.unseen.remove(name)
@@ -149,7 +149,7 @@ class StoredExport:
 
 
 @contextmanager
-def writing(path: Path, fingerprint: str = "") -> Iterator[NewExport]:
+def writing(path: Path, fingerprint: str) -> Iterator[NewExport]:
     """Unless the block commits its files, the folder stays as it is."""
     try:
         path.mkdir(parents=True, exist_ok=True)

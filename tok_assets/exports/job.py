@@ -8,8 +8,8 @@ import numpy as np
 from tok_assets.exports.batch import Batch
 from tok_assets.exports.folder import NewExport, StoredExport
 from tok_assets.exports.report import Written
-from tok_assets.exports.selection import Selection
 from tok_assets.exports.settings import ExportOptions
+from tok_assets.exports.split import Split
 from tok_assets.hdf5.layout import Int64s
 
 
@@ -17,7 +17,7 @@ from tok_assets.hdf5.layout import Int64s
 class Job:
     """One split, to be written in one format. The same job must give the same bytes, which `verify` relies on."""
 
-    selection: Selection
+    split: Split
     folder: NewExport | StoredExport
     options: ExportOptions
     workers: int | None  # For decoding. None takes every core.
@@ -26,11 +26,11 @@ class Job:
     def shards(self) -> Iterator[tuple[str, Iterator[Batch]]]:
         """The stem of each file's name, and its documents."""
         shard_tokens = self.options.shard_tokens
-        for number, batches in enumerate(self.selection.shards(shard_tokens)):
-            yield self.numbered(number) if shard_tokens else self.selection.name, batches
+        for number, batches in enumerate(self.split.shards(shard_tokens)):
+            yield self.numbered(number) if shard_tokens else self.split.name, batches
 
     def numbered(self, number: int) -> str:
-        return f"{self.selection.name}_{number:06d}"
+        return f"{self.split.name}_{number:06d}"
 
     def write_ids(
         self, name: str, batches: Iterable[Batch], index: Callable[[Int64s], object] | None = None
@@ -45,5 +45,5 @@ class Job:
                 for ids in batch.stream():
                     data.write(ids if n_tokens else ids[1:])  # The stream's first separator moves to the end.
                     n_tokens += len(ids)
-            data.write(np.array([self.selection.file.separator], ids.dtype))
+            data.write(np.array([self.split.file.separator], ids.dtype))
         return Written(name, n_docs, n_tokens)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tok_assets.errors import UserError, listing
 from tok_assets.exports.batch import needs_mask
-from tok_assets.exports.folder import NewExport, StoredExport, comparing, writing
+from tok_assets.exports.folder import NewExport, comparing, writing
 from tok_assets.exports.formats import FORMATS
 from tok_assets.exports.job import Job
+from tok_assets.exports.plan import plan_splits
 from tok_assets.exports.report import Report
 from tok_assets.exports.settings import ExportOptions
-from tok_assets.exports.splits import select
 from tok_assets.exports.tokenizer_files import add_tokenizer
 from tok_assets.runtime.page_cache import load_whole
 from tok_assets.tokenizer.model import Tokenizer
@@ -32,37 +32,33 @@ def export(
     fingerprint: str = "",
     tokenizer: Tokenizer | None = None,
     mix: MixSettings | None = None,
+    verifies: bool = False,
 ) -> Report:
     """Write the corpora in `paths` to `out`, in place of any earlier export.
 
     `add_held_out` also takes their held-out corpora, from the files that lie beside them. `fingerprint` is stored for
     `stored_export` to give back. `tokenizer` is the build's. `mix` is the table `[mix]`.
+
+    With `verifies`, each byte is compared with `out` and not written; a fault raises `Damaged` and makes the export
+    stale. A checksum would not do: it would pass an export that was made from a tokens file while that was damaged.
     """
     files = _open(format, paths, add_held_out)
-    with writing(Path(out), fingerprint) as folder:
-        report = _write(format, files, folder, options, workers, tokenizer, mix)
-        folder.commit([file.path.stem for file in files], report, FORMATS[format].caches)
+    target, write = FORMATS[format], import_module(f"tok_assets.exports.formats.{format}").write
+    notices: list[str] = []
+    if options.packing != "none" and not target.packs_rows:
+        notices.append(f"`packing` is for parquet only, and is not used for {format}.")
+    with comparing(out) if verifies else writing(out, fingerprint) as folder:
+        splits = plan_splits(files, target, options, mix, notices.append)
+        if any(split.is_scattered for split in splits) and not options.max_tokens:
+            load_whole({file.path: os.fstat(file.mapped.fileno()).st_size for file in files})
+        written = tuple(
+            file for split in splits for file in write(Job(split, folder, options, workers, notices.append))
+        )
+        notices += add_tokenizer(folder, files[0], tokenizer, target)
+        report = Report(written, tuple(row for split in splits for row in split.taken()), tuple(dict.fromkeys(notices)))
+        if isinstance(folder, NewExport):
+            folder.commit([file.path.stem for file in files], report, target.caches)
     return report
-
-
-def verify_export(
-    format: str,
-    paths: Sequence[Path],
-    out: Path,
-    options: ExportOptions,
-    *,
-    add_held_out: bool = True,
-    workers: int | None = None,
-    tokenizer: Tokenizer | None = None,
-    mix: MixSettings | None = None,
-) -> None:
-    """Compare each byte in `out` with what `export` would write. A fault raises `Damaged`, and makes it stale.
-
-    A checksum would not do: it would pass an export that was made from a tokens file while that was damaged.
-    """
-    files = _open(format, paths, add_held_out)
-    with comparing(Path(out)) as folder:
-        _write(format, files, folder, options, workers, tokenizer, mix)
 
 
 def _open(format: str, paths: Sequence[Path], add_held_out: bool) -> list[TokenFile]:
@@ -80,26 +76,3 @@ def _open(format: str, paths: Sequence[Path], add_held_out: bool) -> list[TokenF
             'learn the prompts too. Export as parquet, or if that is meant, set train_on = "all" and build again.'
         )
     return files
-
-
-def _write(
-    format: str,
-    files: Sequence[TokenFile],
-    folder: NewExport | StoredExport,
-    options: ExportOptions,
-    workers: int | None,
-    tokenizer: Tokenizer | None,
-    mix: MixSettings | None,
-) -> Report:
-    target, write = FORMATS[format], import_module(f"tok_assets.exports.formats.{format}").write
-    notices: list[str] = []
-    if options.packing != "none" and not target.packs_rows:
-        notices.append(f"`packing` is for parquet only, and is not used for {format}.")
-    selections = select(files, target, options, mix, notices.append)
-    if any(selection.is_scattered for selection in selections) and not options.max_tokens:
-        load_whole({file.path: os.fstat(file.mapped.fileno()).st_size for file in files})
-    jobs = (Job(selection, folder, options, workers, notices.append) for selection in selections)
-    written = tuple(file for job in jobs for file in write(job))
-    notices += add_tokenizer(folder, files[0], tokenizer, target)
-    taken = tuple(row for selection in selections for row in selection.taken())
-    return Report(written, taken, tuple(dict.fromkeys(notices)))

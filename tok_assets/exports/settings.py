@@ -1,5 +1,6 @@
 """What an export can be asked for. The command's flags and the `[export]` keys are made from these fields."""
 
+import functools
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args, get_origin
 
@@ -10,51 +11,40 @@ from tok_assets.training.settings import parse_token_count
 EXPORT_VERSION = 2  # Raise it when the same arrays and options give other files.
 
 
+def _option(default: Any, help: str, **more: Any) -> Any:
+    return field(default=default, metadata={"help": help, **more})
+
+
+_count_of_tokens = functools.partial(_option, parse=str)  # The command passes "10B" on as text.
+
+
 @dataclass(frozen=True)
 class ExportOptions:
-    ids: Literal["plain", "adaptive"] = field(
-        default="plain", metadata={"help": "The tokenizer's own ids, or their ranks by frequency."}
+    ids: Literal["plain", "adaptive"] = _option("plain", "The tokenizer's own ids, or their ranks by frequency.")
+    validation: float = _option(
+        0.0, "Share to split off from corpora without held-out data. 0: none (nanogpt, llmc: 0.01)."
     )
-    validation: float = field(
-        default=0.0,
-        metadata={"help": "Share to split off from corpora without held-out data. 0: none (nanogpt, llmc: 0.01)."},
+    validation_by: Literal["auto", "hash", "tail"] = _option(
+        "auto", "How to split it off. auto: the tail for nanogpt and llmc, else by hash."
     )
-    validation_by: Literal["auto", "hash", "tail"] = field(
-        default="auto", metadata={"help": "How to split it off. auto: the tail for nanogpt and llmc, else by hash."}
+    shuffle: Literal["auto", "yes", "no"] = _option(
+        "auto", "Shuffle the documents. auto: for a mixture, and for llmc and datatrove."
     )
-    shuffle: Literal["auto", "yes", "no"] = field(
-        default="auto", metadata={"help": "Shuffle the documents. auto: for a mixture, and for llmc and datatrove."}
+    seed: int = _option(0, "Seed of the shuffle and of the examples' lengths.")
+    shard_tokens: int = _count_of_tokens(
+        0, "Most tokens in a file. 0: no limit (llmc: 100 million). nanogpt has no shards."
     )
-    seed: int = field(default=0, metadata={"help": "Seed of the shuffle and of the examples' lengths."})
-    shard_tokens: int = field(
-        default=0,
-        metadata={
-            "help": "Most tokens in a file. 0: no limit (llmc: 100 million). nanogpt has no shards.",
-            "parse": str,
-        },
+    max_tokens: int = _count_of_tokens(0, "Most training tokens, such as 10B, from all corpora in proportion. 0: all.")
+    batch_tokens: int = _count_of_tokens(
+        4096, "llmc: batch size × sequence length × processes, which each shard must exceed."
     )
-    max_tokens: int = field(
-        default=0,
-        metadata={"help": "Most training tokens, such as 10B, from all corpora in proportion. 0: all.", "parse": str},
+    packing: Literal["none", "whole"] = _option(
+        "none", "parquet: a document a row, or whole documents packed by best fit."
     )
-    batch_tokens: int = field(
-        default=4096,
-        metadata={
-            "help": "llmc: batch size × sequence length × processes, which each shard must exceed.",
-            "parse": str,
-        },
-    )
-    packing: Literal["none", "whole"] = field(
-        default="none", metadata={"help": "parquet: a document a row, or whole documents packed by best fit."}
-    )
-    max_seq_len: int = field(default=512, metadata={"help": "npy, examples and packed parquet: most ids in a row."})
-    marker: str = field(default="<|endoftext|>", metadata={"help": "text: what ends each document."})
-    lossy_text: bool = field(
-        default=False, metadata={"help": "text: accept what a tokenizer that changes text, such as BERT's, decodes."}
-    )
-    tokenizer_name: str = field(
-        default="", metadata={"help": "datatrove: the name in the metadata. Default: the hub name, or the folder."}
-    )
+    max_seq_len: int = _option(512, "npy, examples and packed parquet: most ids in a row.")
+    marker: str = _option("<|endoftext|>", "text: what ends each document.")
+    lossy_text: bool = _option(False, "text: accept what a tokenizer that changes text, such as BERT's, decodes.")
+    tokenizer_name: str = _option("", "datatrove: the name in the metadata. Default: the hub name, or the folder.")
 
     def __post_init__(self) -> None:
         for option in fields(self):

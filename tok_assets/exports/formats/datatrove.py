@@ -15,10 +15,10 @@ def write(job: Job) -> Iterator[Written]:
     tokenizer_name = job.options.tokenizer_name or str(job.folder.path.resolve())
     if "|" in tokenizer_name or not tokenizer_name.isprintable():
         raise UserError(f"datatrove's metadata cannot name the folder {tokenizer_name}. Set `tokenizer_name`.")
-    first_line = f"{tokenizer_name}|{job.selection.file.tokens.itemsize}"
+    first_line = f"{tokenizer_name}|{job.split.file.tokens.itemsize}"
     job.notify("Give the trainer the folder train/. In the folder above it, datatrove would read all splits.")
     for stem, batches in job.shards():
-        name = f"{job.selection.name}/{stem}.ds"
+        name = f"{job.split.name}/{stem}.ds"
         with job.folder.create(f"{name}.index") as index, job.folder.create(f"{name}.metadata") as metadata:
             yield (data := job.write_ids(name, batches, lambda borders: index.write(borders[1:])))
             power = (len(str(data.n_tokens)) - 1) // 3

@@ -11,9 +11,9 @@ from tok_assets.training.examples import ExampleCutter
 
 
 def write(job: Job) -> Iterator[Written]:
-    cutter = ExampleCutter(job.selection.file, job.options.max_seq_len, job.options.seed)
+    cutter = ExampleCutter(job.split.file, job.options.max_seq_len, job.options.seed)
     # Looking up each id's digits, padded with NULs, takes under half the time of a JSON library.
-    digits = np.array([b"%d," % token_id for token_id in range(job.selection.file.vocab_size)])
+    digits = np.array([b"%d," % token_id for token_id in range(job.split.file.vocab_size)])
     digits = digits.astype(f"S{max(digits.itemsize, 8)}")
     for stem, batches in job.shards():
         with job.folder.create(f"{stem}.jsonl") as data, io.BufferedWriter(data, 1 << 20) as lines:

@@ -22,7 +22,7 @@ MOST_SHARD_TOKENS = 1 << 30  # The reader seeks with a 32-bit number of bytes.
 
 
 def write(job: Job) -> Iterator[Written]:
-    file, borders = job.selection.file, _shard_borders(job)
+    file, borders = job.split.file, _shard_borders(job)
     layout, script, opening = LAYOUTS[file.tokens.itemsize]
     if opening not in (file.separator, file.bos) or file.is_adaptive:
         job.notify(
@@ -33,7 +33,7 @@ def write(job: Job) -> Iterator[Written]:
 
     def chunks() -> Iterator[Ids]:
         n_read = 0
-        for batch in job.selection.batches():
+        for batch in job.split.batches():
             n_docs[:] += np.diff(batch.borders[:-1].searchsorted(np.subtract(borders, n_read)))
             n_read += batch.n_tokens
             yield from batch.stream()
@@ -51,7 +51,7 @@ def write(job: Job) -> Iterator[Written]:
 
 
 def _shard_borders(job: Job) -> list[int]:
-    split, n_tokens, batch_tokens = job.selection.name, job.selection.n_tokens, job.options.batch_tokens
+    split, n_tokens, batch_tokens = job.split.name, job.split.n_tokens, job.options.batch_tokens
     shard_tokens = job.options.shard_tokens or SHARD_TOKENS
     if shard_tokens > MOST_SHARD_TOKENS:
         raise UserError(f"llm.c reads at most {MOST_SHARD_TOKENS:,} tokens of a shard. Lower `shard_tokens`.")

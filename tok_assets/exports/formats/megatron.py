@@ -13,7 +13,7 @@ import numpy as np
 from tok_assets.errors import UserError
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Written
-from tok_assets.exports.selection import BATCH_DOCS
+from tok_assets.exports.split import BATCH_DOCS
 from tok_assets.hdf5.layout import Ids, Int64s
 from tok_assets.training import ranges
 from tok_assets.training.ranges import offsets
@@ -23,7 +23,7 @@ TYPE_CODES = {2: 8, 4: 4}  # By bytes per id: uint16, and int32, whose bytes are
 
 
 def write(job: Job) -> Iterator[Written]:
-    id_bytes = job.selection.file.tokens.itemsize
+    id_bytes = job.split.file.tokens.itemsize
     for stem, batches in job.shards():
         with job.folder.create(f"{stem}.idx") as index:
             index.skip(HEADER.size)

@@ -10,7 +10,7 @@ GPT2 = 50_257, 50_256, False  # Its number of ids and its end token, in plain id
 
 
 def write(job: Job) -> Iterator[Written]:
-    file = job.selection.file
+    file = job.split.file
     if file.tokens.itemsize > 2:
         raise UserError(
             f"nanogpt holds ids below 65,536, and this vocabulary has {file.vocab_size:,}. "
@@ -23,4 +23,4 @@ def write(job: Job) -> Iterator[Written]:
         )
     if job.options.shard_tokens:
         job.notify("nanoGPT reads one file, so `shard_tokens` is not used.")
-    yield job.write_ids(f"{job.selection.name}.bin", job.selection.batches())
+    yield job.write_ids(f"{job.split.name}.bin", job.split.batches())

@@ -13,7 +13,7 @@ from tok_assets.training.ranges import expand
 
 
 def write(job: Job) -> Iterator[Written]:
-    file, width = job.selection.file, job.options.max_seq_len
+    file, width = job.split.file, job.options.max_seq_len
     n_rows, pad, dtype = max(1, CHUNK_TOKENS // width), file.pad, file.tokens.dtype
     for stem, batches in job.shards():
         with job.folder.create(f"{stem}.npy") as matrix, job.folder.create(f"{stem}.lengths.npy") as all_lengths:

@@ -13,7 +13,7 @@ from tok_assets.hdf5.layout import Int64s
 
 
 def write(job: Job) -> Iterator[Written]:
-    file = job.selection.file
+    file = job.split.file
     job.notify(
         f"The files do not say their type. Give OLMo-core dtype {file.tokens.dtype.name}, and a TokenizerConfig with "
         f"vocab_size {file.vocab_size} and eos_token_id {file.separator}."

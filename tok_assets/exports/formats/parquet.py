@@ -16,12 +16,11 @@ from tok_assets.exports.batch import Batch, needs_mask, reorder
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Written
 from tok_assets.hdf5.layout import Ids, Int64s
-from tok_assets.training.batches import Flags
+from tok_assets.training.batches import NOT_LEARNED, Flags
 from tok_assets.training.packing import RowPlan
 from tok_assets.training.ranges import offsets
 from tok_assets.training.reader import TokenFile
 
-IGNORED = -100
 GROUP_TOKENS = 1 << 21  # About one row group, and what is packed at a time.
 MOST_ROW_TOKENS = 1 << 25  # A row is written from memory, where it takes some 25 bytes a token.
 TRL_MAX_LENGTH = 1024
@@ -49,7 +48,7 @@ def write(job: Job) -> Iterator[Written]:
         yield Written(data.name, n_docs, n_tokens)
     if length:
         job.notify(
-            f"{job.selection.name} has {n_rows:,} rows, {job.selection.n_tokens / (n_rows * length):.1%} full. "
+            f"{job.split.name} has {n_rows:,} rows, {job.split.n_tokens / (n_rows * length):.1%} full. "
             f"Documents over {length:,} tokens, which go on in other rows: {n_split:,}."
         )
     if min(longest, length or longest) > TRL_MAX_LENGTH:
@@ -65,11 +64,8 @@ def _row_groups(batch: Batch, length: int) -> Iterator[list[pa.ListArray]]:
         )
     for some in batch.divide(GROUP_TOKENS):
         # A document that is longer than a row group is packed a number of whole rows at a time.
-        step = (
-            -(-GROUP_TOKENS // length) * length
-            if length and some.sizes[0] > length + 1 and len(some) == 1
-            else some.n_tokens
-        )
+        is_long = length and some.sizes[0] > length + 1 and len(some) == 1
+        step = -(-GROUP_TOKENS // length) * length if is_long else some.n_tokens
         for start in range(0, some.n_tokens, step):
             yield _columns(some, start, min(start + step, some.n_tokens), length)
 
@@ -81,10 +77,8 @@ def _columns(batch: Batch, start: int, stop: int, length: int) -> list[pa.ListAr
     ids[: len(following)] = following
     piece_borders = batch.borders.clip(start, stop) - start
     if (is_chat := _is_conversation(batch)).any():
-        ids, piece_borders = (
-            np.delete(ids, piece_borders[1:][is_chat] - 1),
-            piece_borders - offsets(is_chat.astype(int)),
-        )
+        ids = np.delete(ids, piece_borders[1:][is_chat] - 1)
+        piece_borders = piece_borders - offsets(is_chat.astype(int))
     row_borders = piece_borders
     more = []
     if length:
@@ -96,9 +90,9 @@ def _columns(batch: Batch, start: int, stop: int, length: int) -> list[pa.ListAr
         row_borders = piece_borders[offsets(counts)]
         more = [_lists(stops - starts, offsets(counts))]
     labels = ids.copy()
-    labels[piece_borders[:-1]] = IGNORED
+    labels[piece_borders[:-1]] = NOT_LEARNED
     if any(map(needs_mask, batch.files)):
-        labels[ids < 0] = IGNORED
+        labels[ids < 0] = NOT_LEARNED
         ids = np.maximum(ids, ~ids)
     return [_lists(ids, row_borders), _lists(labels, row_borders), *more]
 

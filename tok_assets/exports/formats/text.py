@@ -32,8 +32,8 @@ def write(job: Job) -> Iterator[Written]:
     ending = f"{job.options.marker}\n".encode()
     with tempfile.TemporaryDirectory() as folder, closing(Pool(ComputeSettings(job.workers))) as pool:
         # The workers get a copy of the tokenizer, since a refresh may replace the file that holds it.
-        (copy := Path(folder, "tokenizer")).write_bytes(pickle.dumps(job.selection.file.tokenizer))
-        pool.expect(job.selection.n_tokens)
+        (copy := Path(folder, "tokenizer")).write_bytes(pickle.dumps(job.split.file.tokenizer))
+        pool.expect(job.split.n_tokens)
         for stem, batches in job.shards():
             with job.folder.create(f"{stem}.txt") as data, io.BufferedWriter(data, 1 << 20) as lines:
                 n_docs = n_tokens = 0

@@ -59,17 +59,16 @@ class ExportStage(Stage[Export]):
         return Export(self.path(run.store, name), self.fingerprint(run, name), Report()), 0.0
 
     def publish(self, run: Run, name: str, draft: Export) -> Export:
+        return draft._replace(report=self._export(run, fingerprint=draft.fingerprint))
+
+    def verify(self, run: Run, name: str) -> None:
+        self._export(run, verifies=True)
+
+    def _export(self, run: Run, **more: Any) -> Report:
         from tok_assets.exports.run import export
 
         paths = [file.path for file in self._files(run)]
-        report = export(self.format, paths, draft.folder, fingerprint=draft.fingerprint, **self.arguments(run))
-        return draft._replace(report=report)
-
-    def verify(self, run: Run, name: str) -> None:
-        from tok_assets.exports.run import verify_export
-
-        paths = [file.path for file in self._files(run)]
-        verify_export(self.format, paths, self.path(run.store, name), **self.arguments(run))
+        return export(self.format, paths, self.path(run.store, SHARED), **self.arguments(run), **more)
 
     def arguments(self, run: Run) -> dict[str, Any]:
         """What an export takes from the project."""

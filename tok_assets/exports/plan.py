@@ -9,8 +9,8 @@ import numpy as np
 
 from tok_assets.errors import UserError, listing
 from tok_assets.exports.formats import Format
-from tok_assets.exports.selection import BATCH_DOCS, Selection
 from tok_assets.exports.settings import ExportOptions
+from tok_assets.exports.split import BATCH_DOCS, Split
 from tok_assets.hdf5.layout import Int64s
 from tok_assets.training import ranges
 from tok_assets.training.mixture import apportion, plan_mixture
@@ -23,10 +23,10 @@ Notify = Callable[[str], None]
 MOST_VALIDATION_SHARE = 0.1  # The default share grows up to this, where a trainer needs a whole batch.
 
 
-def select(
+def plan_splits(
     files: Sequence[TokenFile], target: Format, options: ExportOptions, mix: MixSettings | None, notify: Notify
-) -> list[Selection]:
-    """The splits that have documents."""
+) -> list[Split]:
+    """Plan the splits of an export. Those that would have no documents are left out."""
     if mix:
         mix = replace(mix, weights=mix.weights and {name: weight for name, weight in mix.weights.items() if weight})
         left_out = plan_mixture({file.path.stem: file for file in files}, mix).left_out
@@ -34,8 +34,8 @@ def select(
         if left_out:
             notify(f"[mix] leaves out {listing(left_out)}.")
     shuffle = bool(target.read_in_order or mix) if options.shuffle == "auto" else options.shuffle == "yes"
-    selections = []
-    for name, sides in _splits(files, target, options).items():
+    splits = []
+    for name, sides in _sides(files, target, options).items():
         if target.cuts_documents:
             sides = _cut(name, sides, options.max_seq_len, notify)
         if not (corpora := [side for side in sides if len(side)]):
@@ -44,13 +44,13 @@ def select(
         if name == "train":
             wanted = _mixed(sides, mix, notify) if mix else wanted
             wanted = _within_budget(wanted, options.max_tokens, shuffle, notify)
-        selections.append(Selection(name, corpora, wanted, options.seed if shuffle else None))
-        if not selections[-1].n_docs:
+        splits.append(Split(name, corpora, wanted, options.seed if shuffle else None))
+        if not splits[-1].n_docs:
             raise UserError(f"A budget of {sum(wanted):,} tokens leaves no room for text. Raise it.")
-    return selections
+    return splits
 
 
-def _splits(files: Sequence[TokenFile], target: Format, options: ExportOptions) -> dict[str, Sequence[Documents]]:
+def _sides(files: Sequence[TokenFile], target: Format, options: ExportOptions) -> dict[str, Sequence[Documents]]:
     train, validation, test = ([f for f in files if f.split == split] for split in ("train", "validation", "test"))
     if not (options.validation or options.validation_by != "auto" or target.needs_validation):
         return {"train": train, "val": validation, "test": test}
@@ -80,7 +80,7 @@ def _mixed(corpora: Sequence[Documents], mix: MixSettings, notify: Notify) -> li
         {corpus.file.path.stem: corpus for corpus in corpora},
         replace(mix, max_epochs=None) if mix.budget else mix,
     )
-    wanted = [mixture.corpora[corpus.file.path.stem].tokens for corpus in corpora]
+    wanted = [mixture.corpora[corpus.file.path.stem].tokens for corpus in corpora if len(corpus)]
     excess = max(portion.epochs for portion in mixture.corpora.values()) / (mix.max_epochs or math.inf)
     if mix.budget and excess > 1:
         wanted = _in_proportion(wanted, int(mixture.tokens / excess))
@@ -115,31 +115,19 @@ def _cut(split: str, corpora: Sequence[Documents], length: int, notify: Notify) 
 class _Heads(Documents):
     """The first `length` ids of each document. `n_tokens` counts just what is written, for budgets and mixtures."""
 
+    n_tokens = n_cut = n_lost = 0
+
     def __init__(self, corpus: Documents, length: int = MOST_TOKENS) -> None:
-        self._corpus, self._length = corpus, length
-        self.n_cut = self.n_lost = self._n_tokens = 0
+        super().__init__(corpus.file, corpus._chosen, corpus._omitted)
+        self._length = length
         for indices in ranges.batches(len(corpus), BATCH_DOCS):
             starts, stops = corpus.spans(indices)
             excess = np.maximum(stops - starts - length, 0)
             self.n_cut += int(np.count_nonzero(excess))
             self.n_lost += int(excess.sum())
-            self._n_tokens += int((stops - starts - excess).sum()) + len(indices) * corpus.file.n_leading
+            self.n_tokens += int((stops - starts - excess).sum()) + len(indices) * corpus.file.n_leading
             corpus.file.mapped.release_pages()
 
-    def __len__(self) -> int:
-        return len(self._corpus)
-
-    @property
-    def file(self) -> TokenFile:
-        return self._corpus.file
-
-    @property
-    def n_tokens(self) -> int:
-        return self._n_tokens
-
-    def numbers(self, indices: Int64s) -> Int64s:
-        return self._corpus.numbers(indices)
-
     def spans(self, indices: Int64s) -> tuple[Int64s, Int64s]:
-        starts, stops = self._corpus.spans(indices)
+        starts, stops = super().spans(indices)
         return starts, np.minimum(stops, starts + self._length)

@@ -75,7 +75,7 @@ class Draws:
         return counts, numbers, starts, sizes
 
 
-class Selection:
+class Split:
     """`name` is train, val or test. Each corpus gives the tokens wanted of it. Without a seed, the order is kept."""
 
     def __init__(self, name: str, corpora: Sequence[Documents], wanted: Sequence[int], seed: int | None) -> None:
