@@ -93,6 +93,17 @@ def test_nested_fields_and_lists(project, ending):
     )
 
 
+def test_a_chained_call_finds_its_field(project):
+    where = "text.upper() != 'TEXT 3' AND meta.tags.list_filter(lambda T: t = 'a').len() > 1"
+    project.configure(where=where).write({"a.jsonl": WRITERS["jsonl"](RECORDS)}).build()
+    assert project.documents("a") == ["text 2"]
+
+
+def test_a_list_that_arrow_cannot_hold_is_named(project):
+    with pytest.raises(UserError, match="ids holds nested"):
+        project.configure(where="ids[1] > 0").write({"a.jsonl": json.dumps({"text": "a", "ids": [2**70]})}).build()
+
+
 def test_text_files_go_by_text_and_path_and_a_records_own_path_wins(project):
     files = {"a/old/1.txt": "one", "a/2.txt": "two", "a/3.txt": "spam"}
     files["b.jsonl"] = WRITERS["jsonl"]([{"text": "x", "path": "old/x.py"}, {"text": "y", "path": "y.py"}])
@@ -131,6 +142,10 @@ def test_only_a_new_field_rereads_and_an_edit_to_a_field_is_a_change(project):
         ({"where": "score > 9"}, "No document of the corpus `a` is left: where drops 4"),
         ({"where": "true) FROM documents; SELECT (true"}, "one expression"),
         ({"where": "true) FROM range(4) --"}, "not valid SQL|one expression"),
+        ({"where": "score > 0 AND Score > 7"}, "cannot tell `score` from `Score`"),
+        ({"where": "meta.site > META.tags[1]"}, "cannot tell `meta` from `META`"),
+        ({"where": "#1 IS NULL"}, "a column's number"),
+        ({"where": "score + " * 600 + "1 > 0"}, "nested too deeply"),
         ({"where": "row_number() OVER () < 2"}, "window"),
         *(
             ({"where": f"{call} IS NOT NULL"}, "not repeatable")

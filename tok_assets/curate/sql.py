@@ -1,6 +1,7 @@
 """Checks the expression of `where`, and finds the fields that it uses. It runs in a duckdb that can reach nothing."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,7 @@ _CHANGING = re.compile(
     r"(get_)?current_\w+|pg_\w+|\w*now|today|ag[eo]|(transaction|txid)_\w+|version|get(env|variable)"
 )
 _REFUSED = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "* or COLUMNS", "PARAMETER": "a parameter"}
+_REFUSED |= {"POSITIONAL_REFERENCE": "a column's number"}
 
 
 def connect() -> Any:
@@ -39,6 +41,19 @@ def query_of(where: str) -> str:
 @functools.cache
 def fields_of(where: str) -> tuple[str, ...]:
     """The fields, as dotted paths. Raises unless this is one expression whose value depends on them alone."""
+    try:
+        fields = tuple(dict.fromkeys(_fields_in(where)))
+    except RecursionError:
+        raise refusal(where, "it is nested too deeply") from None
+    spellings: dict[str, str] = {}
+    for field in fields:
+        for name in itertools.accumulate(field.split("."), "{}.{}".format):
+            if (other := spellings.setdefault(name.lower(), name)) != name:
+                raise refusal(where, f"SQL cannot tell `{other}` from `{name}`. Use only one of them")
+    return fields
+
+
+def _fields_in(where: str) -> Iterator[str]:
     with connect() as connection:
         plain, parsed = (
             msgspec.json.decode(connection.execute("SELECT json_serialize_sql(?)", [query]).fetchone()[0])
@@ -51,7 +66,6 @@ def fields_of(where: str) -> tuple[str, ...]:
     expressions = parsed["statements"][0]["node"].get("select_list", [])
     if len(expressions) != 1 or _outline(parsed) != _outline(plain):
         raise refusal(where, "it must be one expression, such as score >= 3")
-    fields = []
     for node, variables in _nodes(expressions, frozenset()):
         name = node.get("function_name", "").lower() or ".".join(node.get("column_names", ()))
         if node["class"] in _REFUSED:
@@ -59,9 +73,14 @@ def fields_of(where: str) -> tuple[str, ...]:
         is_changing = name in volatile or _CHANGING.fullmatch(name)
         if (node["class"] == "FUNCTION" and is_changing) or _KEYWORDS.fullmatch(name):
             raise refusal(where, f"{name} is not repeatable. Write a fixed date, or set `sample` for a random share")
-        if node["class"] == "COLUMN_REF" and node["column_names"][0] not in variables:
-            fields.append(name.lower() if name.lower() in ("text", "path") else name)
-    return tuple(dict.fromkeys(fields))
+        path = node.get("column_names")
+        if (
+            node["class"] == "FUNCTION" and node.get("schema") != "main"
+        ):  # In `text.lower()`, `text` parses as a schema.
+            path = node["qualified_name"]["path"][:-1]
+        if path and path[0].lower() not in variables:
+            field = ".".join(path)
+            yield field.lower() if field.lower() in ("text", "path") else field
 
 
 def refusal(where: str, why: str) -> UserError:
@@ -79,9 +98,8 @@ def _nodes(tree: Any, variables: frozenset[str]) -> Iterator[tuple[dict[str, Any
     """Each expression in a parsed tree, with the variables of the lambdas around it."""
     if isinstance(tree, dict):
         if tree.get("syntax_type") == "LAMBDA_KEYWORD":
-            variables |= {
-                node["column_names"][0] for node, _ in _nodes(tree["lhs"], variables) if "column_names" in node
-            }
+            named = (node.get("column_names") for node, _ in _nodes(tree["lhs"], variables))
+            variables |= {path[0].lower() for path in named if path}
         if "class" in tree:
             yield tree, variables
         tree = list(tree.values())

@@ -63,7 +63,7 @@ def _judge_part(where: str, needs_text: bool, kinds: "Kinds", folder: Path, part
         connection.register("documents", pa.table(_nested(columns) or {"": pa.nulls(part.n_docs)}))
         (kept,) = connection.sql(sql.query_of(where)).to_arrow_table().columns
         connection.unregister("documents")
-    except (duckdb.Error, pa.ArrowException) as error:
+    except (duckdb.Error, pa.ArrowException, OverflowError) as error:
         types = "".join(f"; {field} holds {kind}" for field, kind in kinds.items() if kind)
         raise sql.refusal(where, str(error).partition("\n")[0].rstrip(".") + types) from None
     if len(kept) != part.n_docs or kept.type != pa.bool_():
