@@ -85,6 +85,26 @@ def test_trainer_learns_from_the_dataset_and_keeps_documents_apart(built, tmp_pa
     assert losses[-1] < losses[0] - 1
 
 
+def test_collate_keeps_documents_apart_under_flash_attention(built, monkeypatch):
+    """The kernels need a GPU, so plain attention stands in for them. transformers still chooses which one to call."""
+
+    def whole(*states, **_):
+        states = (each.transpose(-3, -2) for each in states)
+        return torch.nn.functional.scaled_dot_product_attention(*states, is_causal=True).transpose(-3, -2)
+
+    def in_pieces(*states, cu_seqlens_q, **_):
+        return torch.cat([whole(*(each[a:b] for each in states)) for a, b in pairwise(cu_seqlens_q.tolist())])
+
+    model, rows = tiny_model(), tok_assets.dataset(built.out / "tokens/lines.h5", 48, packing="whole")
+    expected = pytest.approx(loss_one_by_one(model, [[*line.encode(), SEPARATOR] for line in LINES]), rel=1e-5)
+    kernels = (whole, in_pieces, None, None, None), [lambda **_: {}] * 2
+    monkeypatch.setattr("transformers.modeling_flash_attention_utils.lazy_import_flash_attention", lambda *_: kernels)
+    model.config._attn_implementation = "flash_attention_2"
+    batch = rows.collate(list(rows))
+    assert model(**batch, use_cache=False).loss.item() == expected
+    assert model(**{key: batch[key] for key in rows[0]}, use_cache=False).loss.item() != expected
+
+
 def test_accelerate_on_one_process_resumes_and_sees_every_row_once(built):
     assert sorted(accelerate_run.train(built.root)["seen"]) == LINES
 

@@ -116,7 +116,7 @@ def test_the_dataset_has_the_rows_of_a_loaders_epoch(tmp_path, small_groups, mon
     rows = dataset(sources, 24, packing=packing)
     assert len(rows) == len(expected["labels"])
     batch = rows.collate(list(rows))
-    assert {key: value.tolist() for key, value in batch.items()} == {k: v.tolist() for k, v in expected.items()}
+    assert {key: batch[key].tolist() for key in expected} == {key: value.tolist() for key, value in expected.items()}
 
 
 @pytest.mark.parametrize(

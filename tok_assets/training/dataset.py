@@ -37,13 +37,16 @@ class RowDataset:
 
     @staticmethod
     def collate(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """A batch of tensors. An `attention_mask` is left out: with one, transformers ignores documents' borders."""
+        """A batch in which transformers sees the documents' borders. It would not with an `attention_mask`."""
         import torch
 
-        batch = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+        batch = {key: torch.from_numpy(np.stack([row[key] for row in rows])) for key in rows[0]}
         if "position_ids" in batch:  # Trainer removes what its model does not take.
-            batch["cu_seqlens"] = borders_of(batch["position_ids"] == 0)
-        return {key: torch.from_numpy(column) for key, column in batch.items()}
+            borders = torch.from_numpy(borders_of(batch["position_ids"].numpy() == 0))
+            # With FlashAttention, transformers reads `position_ids` only in a batch of one row. Else it needs these.
+            batch |= dict.fromkeys(("cu_seqlens", "cu_seq_lens_q", "cu_seq_lens_k"), borders)
+            batch |= dict.fromkeys(("max_length_q", "max_length_k"), int(borders.diff().max()))
+        return batch
 
 
 def dataset(
