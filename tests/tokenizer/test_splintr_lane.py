@@ -1,6 +1,7 @@
 """splintr gives the reference's ids, or is not used."""
 
 import functools
+import json
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from look_alikes import assert_exact, encoder_of, metaspace, random_texts, sweep
 
 from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.tokenizer.lanes.splintr_lane import UNIGRAM_FAMILIES, SplintrLane
-from tok_assets.tokenizer.spec import parse_spec, special_token
+from tok_assets.tokenizer.spec import special_token
 
 HARD = [
     *random_texts(0, 1500 if IS_1X else 300),
@@ -27,7 +28,7 @@ def published(name):
 
 
 def unigram(family=0, *, before=(), rich=False):
-    spec, (normalizers, steps) = parse_spec(published(T5)), UNIGRAM_FAMILIES[family]
+    spec, (normalizers, steps) = json.loads(published(T5)), UNIGRAM_FAMILIES[family]
     spec["normalizer"] = {"type": "Sequence", "normalizers": [*before, spec["normalizer"], *normalizers]}
     steps = [{"type": step} if step == "WhitespaceSplit" else metaspace(step, True)["pre_tokenizer"] for step in steps]
     spec["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps} if len(steps) > 1 else steps[0]
@@ -37,7 +38,7 @@ def unigram(family=0, *, before=(), rich=False):
 
 
 def word_piece(*, rich=False, **normalizer):
-    spec = parse_spec(published(BERT))
+    spec = json.loads(published(BERT))
     spec["normalizer"] |= normalizer
     vocab = spec["model"]["vocab"]
     for token in (prefix + each for each in CHARACTERS * rich for prefix in ("", "##")):

@@ -64,7 +64,7 @@ class Encoding(NamedTuple):
 
     @property
     def encoder(self) -> Encoder:
-        return self.engine.kept_encoder() or self.engine.new_encoder(self.tokenizer_file["tokenizer"].tobytes())
+        return self.engine.encoder(lambda: self.tokenizer_file["tokenizer"].tobytes())
 
     def encode(self, text: PartText) -> tuple[Columns, int]:
         """Return the part's columns, and how many bytes of its text the tokenizer dropped."""

@@ -54,14 +54,14 @@ def require_little_loss(n_lost: int, corpus: Corpus, facts: Facts, options: Toke
         )
 
 
-def mostly_spelled(corpus: Corpus, spellings: re.Pattern[str]) -> str:
+def mostly_spelled(corpus: Corpus, json: bytes, separator: int) -> str:
     """If over half of the documents spell a special token, return the first such spelling. Otherwise return ""."""
     if corpus.n_docs < MIN_DOCS_TO_ASK:
         return ""
     numbers = random.Random(0).sample(range(corpus.n_docs), min(corpus.n_docs, SAMPLE_DOCS))
     found: list[str] = []
     for n_read, number in enumerate(numbers, 1):
-        if match := spellings.search(corpus.document(number, SAMPLE_DOC_BYTES).text):
+        if match := _special_spellings(json, separator).search(corpus.document(number, SAMPLE_DOC_BYTES).text):
             found.append(match[0])
         if 2 * len(found) > len(numbers):
             return found[0]
@@ -91,7 +91,7 @@ class _AddedTokens(msgspec.Struct):
 
 
 @functools.lru_cache(maxsize=1)
-def special_spellings(json: bytes, separator: int) -> re.Pattern[str]:
+def _special_spellings(json: bytes, separator: int) -> re.Pattern[str]:
     """A pattern that finds the special tokens of a tokenizer's JSON."""
     added = msgspec.json.decode(json, type=_AddedTokens).added_tokens or []
     spellings = [re.escape(token.content) for token in added if token.special or token.id == separator]

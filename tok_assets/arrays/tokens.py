@@ -17,14 +17,7 @@ import numpy as np
 
 from tok_assets.arrays.counts import add_counts, with_checksum
 from tok_assets.arrays.encoding import Encoding, PartText, part_texts
-from tok_assets.arrays.options import (
-    TokensOptions,
-    lost_bytes,
-    mostly_spelled,
-    require_answer,
-    require_little_loss,
-    special_spellings,
-)
+from tok_assets.arrays.options import TokensOptions, lost_bytes, mostly_spelled, require_answer, require_little_loss
 from tok_assets.arrays.parts import ROW, Columns, StoredPart, list_parts, measure, parts_of, write_parts
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.segments import WRITE_BEHIND_BYTES
@@ -39,7 +32,7 @@ from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Advance, Progress
 from tok_assets.tokenizer.chat.render import renderer_for
 from tok_assets.tokenizer.engine import Engine
-from tok_assets.tokenizer.model import Facts, Tokenizer
+from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.tokenizer.reference import Reference
 
 TOKENS_VERSION = 1  # Raise it when the same corpus and tokenizer would give another file.
@@ -56,7 +49,7 @@ def engine_for(tokenizer: Tokenizer, options: TokensOptions, *, reference_only: 
 
 def reference_for(tokenizer: Tokenizer, options: TokensOptions) -> Reference:
     """Return this process's one reference, which gives the ids that must follow each separator and start token."""
-    return engine_for(tokenizer, options).new_encoder(tokenizer.json).reference
+    return engine_for(tokenizer, options).encoder(lambda: tokenizer.json).reference
 
 
 def tokens_fingerprint(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> str:
@@ -83,8 +76,9 @@ def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptio
 
 def require_accepted(tokens: ArrayFile, corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> None:
     """Raise if `options` no longer accept a current file. The options that only permit are not in its fingerprint."""
-    spelled = tokens.attributes.get("spelled")  # Files of the first release lack it.
-    require_answer(_spelled(corpus, tokenizer.json, tokenizer.facts) if spelled is None else spelled, corpus, options)
+    if (spelled := tokens.attributes.get("spelled")) is None:  # Files of the first release lack it.
+        spelled = mostly_spelled(corpus, tokenizer.json, tokenizer.separator)
+    require_answer(spelled, corpus, options)
     require_little_loss(lost_bytes(tokens), corpus, tokenizer.facts, options)
 
 
@@ -138,7 +132,7 @@ def _write(
     advance: Advance,
 ) -> tuple[ArrayFile, float]:
     facts, json = encoding.engine.facts, encoding.encoder.json
-    require_answer(spelled := "" if options.chat else _spelled(corpus, json, facts), corpus, options)
+    require_answer(spelled := "" if options.chat else mostly_spelled(corpus, json, facts.separator), corpus, options)
     pending = _with_stored(corpus, encoding, earlier, leftovers)
     new_bytes = sum(text.n_bytes for text, stored in pending if not stored)
     pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter than encoding.
@@ -267,7 +261,3 @@ def _lay_out(
     for name, column in sorted(encoding.columns.items(), key=lambda item: item[1].per == "token"):
         datasets[name] = Reserved(lengths[column.per], column.dtype or id_dtype(attributes["vocab_size"]))
     return write_file(path, datasets, attributes)
-
-
-def _spelled(corpus: Corpus, json: bytes, facts: Facts) -> str:
-    return mostly_spelled(corpus, special_spellings(json, facts.separator))

@@ -108,7 +108,7 @@ def _show_conversations(run: Run, source: Source, seen: Preview, first: Document
         say(f"  conversation {first.file}:{first.line}  It is rendered once the tokenizer is trained.")
         return 0
     chat = chat_options(tokenizer, run.settings.tokenizer, run.settings.root, source.settings.train_on)
-    encoder = chat_encoder(engine_for(tokenizer, TokensOptions(chat=chat)).new_encoder(tokenizer.json))
+    encoder = chat_encoder(engine_for(tokenizer, TokensOptions(chat=chat)).encoder(lambda: tokenizer.json))
     say(f"  conversation {first.file}:{first.line}, with what is {LEGEND}:")
     stretches = renderer_for(chat).stretches(parse(first.text.encode()))
     shortened = (text if len(text) <= 2 * EDGE else f"{text[:EDGE]} … {text[-EDGE:]}" for text in stretches)

@@ -105,7 +105,7 @@ def read_groups(
     writes_behind = n_bytes > segments.WRITE_BEHIND_BYTES
     reader = _Reader(folder, source.address, source.settings, source.is_dataset, may_be_copy, writes_behind, fields)
     tasks = pool.in_tasks(work, lambda due: due.cost)
-    results = itertools.chain.from_iterable(pool.map_lightly(reader.read_task, tasks))
+    results = itertools.chain.from_iterable(pool.map(reader.read_task, tasks, is_light=True))
     groups: Groups = {key: [] for key in keys}
     has_told = False
     for result, due in zip(results, work, strict=True):

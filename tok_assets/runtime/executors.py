@@ -1,7 +1,6 @@
 """Starting workers on this machine, as processes or as threads. Each is ended by the `ExitStack` that it is given."""
 
 import gc
-import importlib
 import multiprocessing
 import os
 import signal
@@ -9,12 +8,10 @@ import sys
 import threading
 import time
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from tok_assets.runtime.memory import collect_seldom, keep_freed_buffers
-
-_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}  # Nothing here multiplies matrices.
 
 
 def usable_cores() -> int:
@@ -25,7 +22,7 @@ def usable_cores() -> int:
 
 def start_processes(n_processes: int, cleanup: ExitStack) -> Any:
     """Start fresh processes. Unlike multiprocessing, loky does so without running the caller's script again."""
-    return _loky_executor(n_processes, cleanup, env=_WORKER_ENVIRONMENT)
+    return _loky_executor(n_processes, cleanup, env={"OPENBLAS_NUM_THREADS": "1"})  # Nothing multiplies matrices.
 
 
 def fork_processes(n_processes: int, cleanup: ExitStack) -> Executor | None:
@@ -68,10 +65,10 @@ def _serve(parent: int) -> None:
     collect_seldom()
     keep_freed_buffers()
 
+    from loky import process_executor
+
     from tok_assets.runtime.tokenizers_library import use_one_thread
 
     # loky takes a worker that has grown by 300 MB for a leak and replaces it, but a large tokenizer needs that much.
-    # The name is private. Should it go, such a worker is merely replaced, and loads the tokenizer again.
-    with suppress(ImportError):
-        vars(importlib.import_module("loky.process_executor"))["_MAX_MEMORY_LEAK_SIZE"] = sys.maxsize
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     use_one_thread()  # One process a core beats the library's own threads.

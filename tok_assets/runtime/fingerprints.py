@@ -23,8 +23,3 @@ def non_default(settings: Any, *, but: tuple[str, ...] = ()) -> dict[str, object
         for name, (value, default) in values.items()
         if value != default and name not in but
     }
-
-
-def all_keys(settings: Any, *, but: tuple[str, ...]) -> msgspec.Raw:
-    """A table of settings with the fingerprint that it would have if it lacked the keys named in `but`."""
-    return msgspec.Raw(msgspec.msgpack.encode({key: value for key, value in vars(settings).items() if key not in but}))

@@ -89,31 +89,22 @@ class Pool:
         return result
 
     def map(
-        self, function: Callable[[Item], Result], items: Iterable[Item], *, in_threads: bool = False
+        self, work: Callable[[Item], Result], items: Iterable[Item], *, in_threads: bool = False, is_light: bool = False
     ) -> Generator[Result, None, None]:
         """Run one task for each item, and yield the results in order.
 
         Items are drawn only a little ahead, so memory stays flat. With `in_threads`, threads of the driver stand in
-        for the workers on this machine.
+        for the workers on this machine. Work that `is_light` needs no tokenizer, so forked workers take even a little.
         """
-        return self._map(lambda: (in_threads and self._threads) or self._executor, function, items)
-
-    def map_lightly(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Like `map`, but forked workers take even a little work. That pays where they need not load a tokenizer."""
-        return self._map(lambda: self._forked or self._executor, function, items)
-
-    def _map(
-        self, current_executor: Callable[[], Executor | None], function: Callable[[Item], Result], items: Iterable[Item]
-    ) -> Generator[Result, None, None]:
         running: deque[Future[Result]] = deque()
         try:
             for item in items:
                 if self._closed:
                     raise CancelledError
-                if (executor := current_executor()) is None:
-                    (future := Future[Result]()).set_result(function(item))
+                if not (executor := (in_threads and self._threads) or (is_light and self._forked) or self._executor):
+                    (future := Future[Result]()).set_result(work(item))
                 else:
-                    future = executor.submit(function, item)
+                    future = executor.submit(work, item)
                 running.append(future)
                 while running and (running[0].done() or len(running) > TASKS_PER_WORKER * self.n_workers):
                     yield running.popleft().result()

@@ -1,6 +1,7 @@
 """Lets a task name an encoder, so that a worker loads it once and keeps it, with its cache of words."""
 
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tok_assets.tokenizer.encoder import Encoder
@@ -8,7 +9,7 @@ from tok_assets.tokenizer.model import Facts
 
 # This process's encoders. All are for one tokenizer, but some corpora may parse special tokens while others do not.
 _kept: dict[tuple[str, bool], Encoder] = {}
-_lock = threading.RLock()
+_lock = threading.Lock()
 
 
 class Engine(NamedTuple):
@@ -20,23 +21,14 @@ class Engine(NamedTuple):
     reference_only: bool = False
     parses_special: bool = False
 
-    def kept_encoder(self) -> Encoder | None:
-        """Return this worker's encoder, or None if no task has made it yet."""
+    def encoder(self, read_json: Callable[[], bytes]) -> Encoder:
+        """Return this worker's encoder, and make it if no task has yet."""
         with _lock:
-            if encoder := _kept.get((self.encoding, self.reference_only)):
-                encoder.expect(self.expected_bytes)
-            return encoder
-
-    def new_encoder(self, json: bytes) -> Encoder:
-        """Make this worker's encoder, unless another task has just made it."""
-        with _lock:
-            if not (encoder := self.kept_encoder()):
-                for key, other in list(_kept.items()):
-                    if other.json != json or key[1] != self.reference_only:
-                        del _kept[key]
-                encoder = Encoder(
-                    json, self.facts, reference_only=self.reference_only, parses_special=self.parses_special
-                )
-                encoder.expect(self.expected_bytes)
-                _kept[self.encoding, self.reference_only] = encoder
-            return encoder
+            if (key := (self.encoding, self.reference_only)) not in _kept:
+                json = read_json()
+                for other, encoder in list(_kept.items()):
+                    if encoder.json != json or other[1] != self.reference_only:
+                        del _kept[other]
+                _kept[key] = Encoder(json, self.facts, reference_only=key[1], parses_special=self.parses_special)
+            _kept[key].expect(self.expected_bytes)
+            return _kept[key]

@@ -3,9 +3,10 @@
 import dataclasses
 from pathlib import Path
 
+import msgspec
 import xxhash
 
-from tok_assets.runtime.fingerprints import all_keys, fingerprint, non_default
+from tok_assets.runtime.fingerprints import fingerprint, non_default
 from tok_assets.tokenizer.files import local_files
 from tok_assets.tokenizer.model import Facts
 from tok_assets.tokenizer.settings import CHAT_KEYS, TokenizerSettings
@@ -13,24 +14,16 @@ from tok_assets.tokenizer.settings import CHAT_KEYS, TokenizerSettings
 TOKENIZER_VERSION = 1  # Raise it when the same settings and inputs would give another tokenizer.
 
 # Stored fingerprints cover these keys even at their defaults. Any other key counts only when it is set.
-_ALWAYS_COVERED = {
-    "load",
-    "train",
-    "revision",
-    "separator",
-    "bos",
-    "lowercase",
-    "add_prefix_space",
-    "add_prefix_new_line",
-}
+_ALWAYS_COVERED = "load train revision separator bos lowercase add_prefix_space add_prefix_new_line"
 
 
 def settings_fingerprint(settings: TokenizerSettings) -> str:
     """A tokenizer with an absolute path counts by its name, since the folder above it may move."""
     if settings.load and settings.load.startswith(("/", "~")):
         settings = dataclasses.replace(settings, load=Path(settings.load).name)
-    covered = _ALWAYS_COVERED | non_default(settings, but=("lossy", *CHAT_KEYS)).keys()
-    return fingerprint(all_keys(settings, but=tuple(vars(settings).keys() - covered)))
+    covered = {*_ALWAYS_COVERED.split(), *non_default(settings, but=("lossy", *CHAT_KEYS))}
+    values = {key: value for key, value in vars(settings).items() if key in covered}
+    return fingerprint(msgspec.Raw(msgspec.msgpack.encode(values)))  # Stored ones have the keys in the table's order.
 
 
 def inputs_fingerprint(settings: TokenizerSettings, root: Path, corpus_fingerprints: list[str]) -> str:

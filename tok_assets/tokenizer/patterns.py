@@ -8,7 +8,7 @@ import re
 from collections import Counter
 
 from tok_assets.errors import UserError, suggestion
-from tok_assets.tokenizer.spec import BYTE_LEVEL, Spec
+from tok_assets.tokenizer.spec import BYTE_LEVEL, Spec, split_step
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD, _UPPER, _LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -53,7 +53,7 @@ def pre_tokenizer(pattern: str | None) -> Spec:
     """Return the pre-tokenizer of a byte-level BPE. Without a pattern it is GPT-2's."""
     if (regex := regex_of(pattern or "gpt2")) == NAMED["gpt2"]:
         return dict(BYTE_LEVEL)
-    split = {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False}
+    split = split_step("Regex", regex)
     return {"type": "Sequence", "pretokenizers": [split, BYTE_LEVEL | {"use_regex": False}]}
 
 

@@ -36,10 +36,10 @@ class Cutter(NamedTuple):
     is_unigram: Callable[[], bool]
 
     def border(self, near: int) -> int:
-        """Return the end of the section that should end at byte `near`.
+        """Return the border between two parts of this document, at or soon after byte `near`.
 
-        Stored sections are reused by their position, so their borders must never move. That is why a cut after a
-        letter, the only kind that the first release knew, wins whenever there is one within reach.
+        Stored parts are reused by their position, so their borders must never move. Files of release 0.1.0 have them
+        only after letters, so such a cut wins whenever there is one within reach.
         """
         if near <= 0:
             return 0
@@ -73,9 +73,8 @@ class Cutter(NamedTuple):
                     cut = low + first + len(text[:at].encode())
                     if cut >= stop:
                         break
-                    if cut >= start and self.is_safe(
-                        text[max(at - CONTEXT_CHARS, 0) : at], text[at : at + CONTEXT_CHARS]
-                    ):
+                    before, after = text[max(at - CONTEXT_CHARS, 0) : at], text[at : at + CONTEXT_CHARS]
+                    if cut >= start and self.is_safe(before, after):
                         return cut
             start, size = stop, min(2 * size, _LAST_WINDOW_BYTES)
         return self.n_bytes if limit >= self.n_bytes else None

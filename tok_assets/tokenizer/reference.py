@@ -16,6 +16,7 @@ from tok_assets.tokenizer.spec import (
     merge_results,
     model_type,
     parse_outline,
+    with_renamed_tokens,
 )
 
 
@@ -70,14 +71,8 @@ def unforgeable(spec: Spec, separator: int) -> Spec:
             model["merges"] = [pair for pair in pairs if not hidden.keys() & {*pair, "".join(pair)}]
         if not model.get("ignore_merges"):  # Without that option, only merges lead to a longer token.
             hidden = letters
-    if model_type(spec) == "Unigram":
-        model["vocab"] = [[hidden.get(piece, piece), score] for piece, score in model["vocab"]]
-    elif hidden:
-        model["vocab"] = {hidden.get(piece, piece): token_id for piece, token_id in model["vocab"].items()}
-        if model.get("unk_token") in hidden:
-            model["unk_token"] = hidden[model["unk_token"]]
-    added = [token | {"content": hidden.get(token["content"], token["content"])} for token in added]
-    return spec | {"model": model, "added_tokens": added} | ({"post_processor": None} if hidden else {})
+    spec = spec | {"model": model, "added_tokens": added}
+    return with_renamed_tokens(spec, hidden) if hidden else spec
 
 
 def _has_two_halves(token: str, vocab: dict[str, int]) -> bool:

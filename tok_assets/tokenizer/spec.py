@@ -25,10 +25,6 @@ PREPEND_SPACE = {"type": "Prepend", "prepend": "▁"}  # Llama 2 and Mistral add
 _parse_shallow = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def parse_spec(json: bytes) -> Spec:
-    return msgspec.json.decode(json)
-
-
 def parse_outline(json: bytes, *, is_ours: bool = True) -> Spec:
     """Parse all but a BPE's merges, which take most of the time and memory. They stay a `msgspec.Raw`.
 
@@ -101,6 +97,15 @@ def special_token(token: str, token_id: int) -> Spec:
     return {"id": token_id, "content": token, **flags, "special": True}
 
 
+def replace_step(kind: str, pattern: str, content: str) -> Spec:
+    """Build a normalizer or decoder. `kind` is "String" or "Regex"."""
+    return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
+
+
+def split_step(kind: str, pattern: str, behavior: str = "Isolated") -> Spec:
+    return {"type": "Split", "pattern": {kind: pattern}, "behavior": behavior, "invert": False}
+
+
 def template(single: Sequence[str | int], pair: Sequence[str | int], tokens: dict[int, str]) -> Spec:
     """Build a post-processor from lists of special ids and the places "A" and "B"."""
 
@@ -130,6 +135,25 @@ def model_type(spec: Spec) -> str:
     return "WordPiece" if "max_input_chars_per_word" in model else "WordLevel"
 
 
+def model_vocabulary(spec: Spec) -> dict[str, int]:
+    """Return the id of each of the model's own tokens. A Unigram model lists its tokens in the order of their ids."""
+    pieces = spec["model"]["vocab"]
+    return {piece: at for at, (piece, _) in enumerate(pieces)} if isinstance(pieces, list) else dict(pieces)
+
+
+def with_renamed_tokens(spec: Spec, names: dict[str, str]) -> Spec:
+    """Return a copy in which these tokens have other spellings and the same ids. Its template is gone."""
+    model = dict(spec["model"])
+    if isinstance(model["vocab"], list):
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    else:
+        model["vocab"] = {names.get(piece, piece): token_id for piece, token_id in model["vocab"].items()}
+    if model.get("unk_token") in names:
+        model["unk_token"] = names[model["unk_token"]]
+    added = [token | {"content": names.get(token["content"], token["content"])} for token in spec["added_tokens"]]
+    return spec | {"model": model, "added_tokens": added, "post_processor": None}
+
+
 def merge_pairs(spec: Spec) -> list[Sequence[str]]:
     return [merge.split(" ") if isinstance(merge, str) else merge for merge in _merges(spec)]
 
@@ -152,6 +176,5 @@ def steps_of(component: Spec | None) -> list[Spec]:
         return []
     if component["type"] != "Sequence":
         return [component]
-    return [
-        step for inner in component.get("normalizers") or component.get("pretokenizers", []) for step in steps_of(inner)
-    ]
+    members = component.get("normalizers") or component.get("pretokenizers", [])
+    return [step for member in members for step in steps_of(member)]

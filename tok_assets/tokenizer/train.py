@@ -19,6 +19,7 @@ from tok_assets.sources.conversations import words_of
 from tok_assets.sources.documents import Texts
 from tok_assets.tokenizer.declared import Declared
 from tok_assets.tokenizer.describe import describe
+from tok_assets.tokenizer.loss import BYTE_TOKENS
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.tokenizer.patterns import NAMED, pre_tokenizer, regex_of
 from tok_assets.tokenizer.pieces import word_borders
@@ -105,7 +106,7 @@ def _library_lowercase() -> Callable[[bytes], bytes]:
 
     A normalizer cannot be run alone, but a tokenizer that has only byte tokens echoes its normalizer's output.
     """
-    vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    vocab = {token: byte for byte, token in enumerate(BYTE_TOKENS)}
     model = {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True}
     echo = compile_spec(new_spec(model, normalizer={"type": "Lowercase"}))
 

@@ -5,7 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from tok_assets.errors import UserError
 from tok_assets.runtime.fingerprints import fingerprint
-from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, byte_letters, compile_spec, special_token, steps_of
+from tok_assets.tokenizer.spec import (
+    BYTE_LETTERS,
+    Spec,
+    byte_letters,
+    compile_spec,
+    model_vocabulary,
+    special_token,
+    steps_of,
+)
 
 _NO_BYTE_LETTER = re.compile(f"[^{re.escape(''.join(BYTE_LETTERS.values()))}]")
 
@@ -16,7 +24,7 @@ def vocabulary_of(spec: Spec) -> dict[str, int]:
     The library ignores the id written beside an added token that the model lacks, and counts on from the model's
     size. Nearly every file agrees with that, and is then not compiled, which takes a second for a large one.
     """
-    vocab = _model_vocabulary(spec)
+    vocab = model_vocabulary(spec)
     return vocab if _count_on(vocab, spec) else compile_spec(spec).vocab()
 
 
@@ -48,15 +56,14 @@ def with_added_tokens(spec: Spec, tokens: Sequence[Spec], name: str) -> Spec:
     for token in new:
         content, token_id = token["content"], token["id"]
         if vocab.setdefault(content, token_id) != token_id or owners.setdefault(token_id, content) != content:
-            fact = (
-                f"is {owners[token_id]!r}" if vocab[content] == token_id else f"differs from its own, {vocab[content]}"
-            )
+            own_id = vocab[content]
+            fact = f"is {owners[token_id]!r}" if own_id == token_id else f"differs from its own, {own_id}"
             raise UserError(
                 f"{name}: the added token {content!r} is given id {token_id}, which {fact}. Correct that id, "
                 "or load the tokenizer's main file from a folder of its own."
             )
     spec = spec | {"added_tokens": [*added, *new]}
-    if _count_on(_model_vocabulary(spec), spec):
+    if _count_on(model_vocabulary(spec), spec):
         return spec
     if isinstance(spec["model"]["vocab"], list):
         raise UserError(f"{name}: a Unigram model cannot leave a gap before its added tokens. Number them in a row.")
@@ -81,11 +88,6 @@ def with_special_tokens(spec: Spec, wanted: Sequence[str] | Mapping[str, int], n
     spec = with_added_tokens(spec, sorted(tokens, key=lambda token: token["id"]), name)
     added = [token | {"special": True} if token["content"] in wanted else token for token in spec["added_tokens"]]
     return spec | {"added_tokens": added}
-
-
-def _model_vocabulary(spec: Spec) -> dict[str, int]:
-    pieces = spec["model"]["vocab"]
-    return {piece: at for at, (piece, _) in enumerate(pieces)} if isinstance(pieces, list) else dict(pieces)
 
 
 def _count_on(vocab: dict[str, int], spec: Spec) -> bool:

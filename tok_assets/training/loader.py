@@ -45,7 +45,7 @@ class ExplainedRow:
     file: TokenFile = field(repr=False, compare=False)
 
     def texts(self) -> list[str]:
-        """The documents in full, of which the row may hold only a part."""
+        """The documents in full, of which the row may hold only a piece."""
         return [self.file.text(number) for number in self.documents]
 
     def origins(self) -> list[dict[str, Any]]:
@@ -58,9 +58,9 @@ class BatchReader:
 
     def __init__(self, rows: Sequence[Rows], as_dict: bool) -> None:
         self.rows = rows
-        self._readers = [part.dict_columns if as_dict else part.tuple_columns for part in rows]
+        self._readers = [each.dict_columns if as_dict else each.tuple_columns for each in rows]
         self._assemble, self._as_dict = dict_batch if as_dict else tuple_batch, as_dict
-        self._masked = [source for source, part in enumerate(rows) if part.documents.file.train_on]
+        self._masked = [source for source, each in enumerate(rows) if each.documents.file.train_on]
 
     def __getitem__(self, step: Step) -> Any:
         batch = self._unmasked(step)
@@ -76,10 +76,10 @@ class BatchReader:
             return self._assemble(*self._readers[0](step.indices))
         columns: list[Any] = []
         for source, rows in distinct(step.sources):
-            parts = self._readers[source](step.indices[rows])
-            columns = columns or [np.empty((len(step.sources), part.shape[1]), part.dtype) for part in parts]
-            for column, part in zip(columns, parts, strict=True):
-                column[rows] = part
+            own_columns = self._readers[source](step.indices[rows])
+            columns = columns or [np.empty((len(step.sources), own.shape[1]), own.dtype) for own in own_columns]
+            for column, own in zip(columns, own_columns, strict=True):
+                column[rows] = own
         return self._assemble(*columns)
 
     def __getitems__(self, indices: object) -> NoReturn:
@@ -225,9 +225,8 @@ class Loader:
         With `allow_changes`, so may the sources and the weights: each unchanged source goes on from its own position.
         """
         self._join_process_group()
-        self.course, self.position = resume(
-            state, self.state_dict(), self._sources, self._fresh_course(), allow_changes
-        )
+        own, fresh = self.state_dict(), self._fresh_course()
+        self.course, self.position = resume(state, own, self._sources, fresh, allow_changes)
 
     @cached_property
     def _identities(self) -> list[str]:

@@ -40,10 +40,8 @@ class Mixture:
 
     def to_json(self) -> str:
         corpora = {name: asdict(portion) | {"epochs": portion.epochs} for name, portion in self.corpora.items()}
-        content = {"tokens": self.tokens, "corpora": corpora, "left_out": self.left_out}
-        return (
-            json.dumps({"format_version": MIX_VERSION, **content, "settings": asdict(self.settings)}, indent=2) + "\n"
-        )
+        content = {"format_version": MIX_VERSION, "tokens": self.tokens, "corpora": corpora, "left_out": self.left_out}
+        return json.dumps(content | {"settings": asdict(self.settings)}, indent=2) + "\n"
 
     @classmethod
     def read(cls, path: Path) -> Self:

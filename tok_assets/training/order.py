@@ -150,9 +150,8 @@ class Order:
         draws, size = cursor.n_drawn + n_since, self.sizes[source]
         if not self.shuffle:
             return draws % size
-        rows = shuffled_by_group(
-            draws, self.groups[source] if self.groups else np.array([size]), self.seed, cursor.stream
-        )
+        group_sizes = self.groups[source] if self.groups else np.array([size])
+        rows = shuffled_by_group(draws, group_sizes, self.seed, cursor.stream)
         if cursor.cut and (in_cut := draws <= cursor.cut.last_draw).any():
             rows[in_cut] = cursor.cut.rows(draws[in_cut])
         return rows

@@ -12,7 +12,6 @@ import numpy.typing as npt
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids, Int64s
-from tok_assets.training.arguments import at_least
 from tok_assets.training.batches import Flags, borders_of, ignore_padding, positions_between
 from tok_assets.training.packing import Overlong, RowPlan, count_rows, kept_sizes
 from tok_assets.training.ranges import distinct, expand, offsets
@@ -34,7 +33,6 @@ class _Filled(NamedTuple):
 
 class PackedRows:
     def __init__(self, documents: Documents, length: int, doc_ids: bool, overlong: Overlong | None, pad: int) -> None:
-        at_least(1, length=length)
         self.documents, self.length, self.doc_ids, self._pad = documents, length, doc_ids, pad
         self._overlong = overlong or "split"
         self._is_chat = bool(documents.file.train_on)  # A conversation's own tokens frame it, so it has no separator.

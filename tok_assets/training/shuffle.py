@@ -9,7 +9,7 @@ import numpy.typing as npt
 from tok_assets.hdf5.layout import Int64s
 from tok_assets.training.ranges import distinct, offsets
 
-Words = npt.NDArray[Any]  # These are uint64, whose arithmetic wraps around.
+Uint64s = npt.NDArray[Any]  # Their arithmetic wraps around.
 
 N_ROUNDS = 8
 LEAST_SIDE = 4  # A smaller grid reaches some orders much more often than others.
@@ -47,7 +47,7 @@ def shuffled_by_group(draws: Int64s, group_sizes: Int64s, seed: int, stream: int
     return items
 
 
-def _permute_grid(items: Words, keys: Words, size: int, inverse: bool) -> Words:
+def _permute_grid(items: Uint64s, keys: Uint64s, size: int, inverse: bool) -> Uint64s:
     """A Feistel network on a square grid: each round moves along one axis by a hash of the other."""
     side = np.uint64(max(LEAST_SIDE, math.isqrt(size - 1) + 1))
     left, right = np.divmod(items, side)
@@ -61,7 +61,7 @@ def _permute_grid(items: Words, keys: Words, size: int, inverse: bool) -> Words:
     return right * side + left if inverse else left * side + right
 
 
-def _mix(words: Words) -> Words:
+def _mix(words: Uint64s) -> Uint64s:
     """SplitMix64. Unlike numpy's generators, it cannot change under a saved state."""
     words = words + np.uint64(0x9E3779B97F4A7C15)
     words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)

@@ -16,8 +16,8 @@ from tok_assets.training.packed import PackedRows
 from tok_assets.training.reader import Documents, TokenFile, require_one_vocabulary
 from tok_assets.training.windows import Windows
 
-Source = str | os.PathLike[str] | Documents
-AnySources = Source | Iterable[Source] | Mapping[Any, float]
+OneSource = str | os.PathLike[str] | Documents
+AnySources = OneSource | Iterable[OneSource] | Mapping[Any, float]
 Rows = Windows | PackedRows
 
 
@@ -30,17 +30,17 @@ class Sources:
     def order(self, rows: Sequence[Rows], seed: int, shuffle: bool) -> Order:
         """The order of a run that starts with these sources, each of which is cut into its `rows`."""
         sizes, weights = tuple(map(len, rows)), self.weights
-        packed = [part for part in rows if isinstance(part, PackedRows)]
+        packed = [each for each in rows if isinstance(each, PackedRows)]
         if weights and self.mixture:
             # Where `overlong` leaves tokens out, the whole mixture shrinks, so that its shares and epochs still hold.
-            kept = min((part.n_tokens / part.documents.n_tokens for part in packed if part.n_tokens), default=1)
+            kept = min((each.n_tokens / each.documents.n_tokens for each in packed if each.n_tokens), default=1)
             portions = self.mixture.corpora.values()
-            weights = [part.n_rows_for(round(p.tokens * kept)) for part, p in zip(rows, portions, strict=True)]
+            weights = [each.n_rows_for(round(p.tokens * kept)) for each, p in zip(rows, portions, strict=True)]
         elif weights and packed:  # A source whose rows hold more padding needs more rows for its share of the tokens.
-            weights = [w * len(part) / max(1, part.n_tokens) for w, part in zip(weights, packed, strict=True)]
-        for given, weight, part in zip(self.weights or (), weights or (), rows, strict=False):
-            if given and not (weight and len(part)):
-                raise UserError(_too_few_tokens(part))
+            weights = [w * len(each) / max(1, each.n_tokens) for w, each in zip(weights, packed, strict=True)]
+        for given, weight, each in zip(self.weights or (), weights or (), rows, strict=False):
+            if given and not (weight and len(each)):
+                raise UserError(_too_few_tokens(each))
         if weights and self.mixture:
             epoch_size = int(sum(weights))
         else:
@@ -53,7 +53,7 @@ class Sources:
             shuffle,
             weights_are_counts=bool(self.mixture),
             in_turns=bool(packed) and shuffle,
-            groups=[part.group_sizes for part in packed],
+            groups=[each.group_sizes for each in packed],
         )
 
 

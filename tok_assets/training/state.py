@@ -4,7 +4,7 @@ Version 1 held only the position and the settings. Version 2 adds the order itse
 sources that it once had.
 """
 
-from collections import Counter
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -30,7 +30,8 @@ class Course:
     absent: dict[str, Cursor] = field(default_factory=dict)  # Dropped sources keep their place, in case they return.
 
     def to_values(self) -> dict[str, Any]:
-        return _plain(asdict(replace(self, order=replace(self.order, groups=()))))
+        """The way through JSON turns tuples into lists, so that a state is the same however it was saved."""
+        return json.loads(json.dumps(asdict(replace(self, order=replace(self.order, groups=())))))
 
 
 def resume(
@@ -130,17 +131,15 @@ def _course_of_version_1(state: Mapping[str, Any], own: Mapping[str, Any], fresh
     known = dict(zip(own["data"], fresh.order.sizes, strict=True))
     sizes, weights = tuple(known.get(identity, 0) for identity in state["data"]), state["weights"]
     epoch_size = sum(size for size, weight in zip(sizes, weights or sizes, strict=True) if weight)
-    if known.keys() >= set(state["data"]):
-        pass
-    elif weights or known.keys().isdisjoint(state["data"]):
-        # No remaining source's place depends on the lost sizes. Only the count of epochs does, which is estimated.
-        epoch_size, weights = fresh.order.epoch_size, weights or [1.0] * len(sizes)
-    else:
+    lacks_sizes = bool(set(state["data"]) - known.keys())
+    if lacks_sizes and any(identity in known for identity in state["data"]) and not weights:
         raise UserError(
             "This state comes from an earlier release, and does not hold the size of a source that has since changed "
             "or gone. Load it once with the sources that it was saved with and use that loader's state_dict(), "
             f"{START_ANEW}."
         )
+    if lacks_sizes:  # No remaining source's place depends on them. Only the count of epochs does, which is estimated.
+        epoch_size, weights = fresh.order.epoch_size, weights or [1.0] * len(sizes)
     return Course(Order(sizes, weights and tuple(weights), epoch_size, state["seed"], state["shuffle"]), fresh.pace)
 
 
@@ -157,16 +156,4 @@ def _course_from(values: Mapping[str, Any]) -> Course:
 
 def _keys(identities: Sequence[str]) -> list[str]:
     """A key for each source. A source that is listed twice has two."""
-    n_before: Counter[str] = Counter()
-    keys = []
-    for identity in identities:
-        keys.append(f"{identity}.{n_before[identity]}")
-        n_before[identity] += 1
-    return keys
-
-
-def _plain(value: Any) -> Any:
-    """The same values with lists for tuples, as they come back from JSON and as `torch.load` accepts them."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+    return [f"{identity}.{identities[:at].count(identity)}" for at, identity in enumerate(identities)]

@@ -21,7 +21,7 @@ from tok_assets.tokenizer.chat.render import Renderer, renderer_for
 from tok_assets.tokenizer.chat.sandbox import ChatError
 from tok_assets.tokenizer.chat.spellings import Spellings
 from tok_assets.tokenizer.encoder import Encoder
-from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, parse_outline, steps_of
+from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, model_vocabulary, parse_outline, steps_of
 
 Bytes = npt.NDArray[np.uint8]
 
@@ -78,11 +78,8 @@ class ChatEncoder:
             for message in conversation["messages"]:
                 self._spellings.refuse_hidden(text_of(message), renderer.erased)
         has_aliases = False
-        if (
-            may_spell
-            and self._spellings.may_be_in(document)
-            and (defused := self._spellings.defused(conversation)) != conversation
-        ):
+        may_spell = may_spell and self._spellings.may_be_in(document)
+        if may_spell and (defused := self._spellings.defused(conversation)) != conversation:
             stretches, has_aliases = self._spellings.with_aliases(stretches, renderer.stretches(defused)), True
         try:
             return _Rendered([*map(str.encode, stretches)], has_aliases)
@@ -126,9 +123,8 @@ class ChatEncoder:
             all_ids += [tokens[:1], ids]
             masks += [np.zeros(1, np.uint8), mask]
         docs = np.cumsum([0, *map(len, all_ids)])[:-1:2]
-        return Masked(
-            np.concatenate(all_ids, dtype=tokens.dtype, casting="unsafe"), docs, np.concatenate(masks), n_lost
-        )
+        tokens = np.concatenate(all_ids, dtype=tokens.dtype, casting="unsafe")
+        return Masked(tokens, docs, np.concatenate(masks), n_lost)
 
     def _by_prefixes(self, rendered: _Rendered, ids: Ids | None) -> tuple[Ids, Bytes]:
         encode: Callable[[list[bytes]], list[Ids]] = self._spellings.encode if ids is None else self._encode_each
@@ -161,8 +157,7 @@ def _mask(starts: Int64s, ends: Int64s, cuts: Int64s) -> Bytes:
 
 def _token_texts(spec: Spec, vocab_size: int) -> tuple[Int64s, Bytes]:
     """For each id, the size in bytes of the text that it stands for, and that text's first byte."""
-    vocab, sizes, first_bytes = spec["model"]["vocab"], np.ones(vocab_size, np.int64), np.zeros(vocab_size, np.uint8)
-    vocab = {piece: at for at, (piece, _) in enumerate(vocab)} if isinstance(vocab, list) else vocab
+    vocab, sizes, first_bytes = model_vocabulary(spec), np.ones(vocab_size, np.int64), np.zeros(vocab_size, np.uint8)
     texts = {}
     if any(step["type"] == "ByteLevel" for step in steps_of(spec.get("pre_tokenizer"))):
         byte_of, ids = {letter: byte for byte, letter in BYTE_LETTERS.items()}, [*vocab.values()]

@@ -37,10 +37,8 @@ def chat_options(tokenizer: Tokenizer, settings: TokenizerSettings, root: Path, 
         )
     tokens = {role: config[role] for role in ROLES if role in config} | _own_tokens(tokenizer)
     variables = msgspec.json.encode(tokens | (settings.chat_variables or {}))
-    template, date = named["default"], settings.chat_date.isoformat()
-    return ChatOptions(
-        template, named.get("tool_use", template), variables, date, train_on, config.get("bos_token", "")
-    )
+    template, date, start = named["default"], settings.chat_date.isoformat(), config.get("bos_token", "")
+    return ChatOptions(template, named.get("tool_use", template), variables, date, train_on, start)
 
 
 def with_given_template(tokenizer: Tokenizer, settings: TokenizerSettings, root: Path) -> Tokenizer:

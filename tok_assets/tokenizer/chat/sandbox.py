@@ -109,7 +109,8 @@ def _mark_turns(parent: nodes.Node) -> None:
         for node in list(body):
             if isinstance(node, nodes.For) and any(_outputs(node)):
                 if isinstance(node.target, nodes.Name):
-                    node.body.insert(0, _filtered(nodes.Name(node.target.name, "load"), "turn_mark"))
+                    mark = nodes.Filter(nodes.Name(node.target.name, "load"), "turn_mark", [], [], None, None, lineno=1)
+                    node.body.insert(0, nodes.Output([mark], lineno=1))
                     body.insert(next(at for at, each in enumerate(body) if each is node) + 1, _writes(TURN + AFTER))
             elif not isinstance(node, _CAPTURING):
                 _mark_turns(node)
@@ -125,10 +126,6 @@ def _outputs(parent: nodes.Node) -> Iterator[nodes.Output]:
 
 def _writes(mark: str) -> nodes.Output:
     return nodes.Output([nodes.TemplateData(mark)], lineno=1)
-
-
-def _filtered(value: nodes.Expr, name: str) -> nodes.Output:
-    return nodes.Output([nodes.Filter(value, name, [], [], None, None, lineno=1)], lineno=1)
 
 
 def _turn_mark(item: object) -> str:

@@ -10,7 +10,7 @@ from tok_assets.hdf5.layout import Ids
 from tok_assets.runtime.tokenizers_library import Compiled
 from tok_assets.tokenizer.chat.sandbox import ChatError
 from tok_assets.tokenizer.reference import is_special, unforgeable
-from tok_assets.tokenizer.spec import Spec, exact_json, parse_outline
+from tok_assets.tokenizer.spec import Spec, exact_json, parse_outline, with_renamed_tokens
 
 _ALIAS = "\U0010fffe\U0010ffff"  # Noncharacters. An alias is a special token's id between two of these.
 
@@ -87,15 +87,8 @@ class Spellings:
     def _by_aliases(self) -> Compiled:
         spec = unforgeable(parse_outline(self._json), self._separator)
         special = [token for token in spec["added_tokens"] if is_special(token, self._separator)]
-        names, model = {token["content"]: _alias(token["id"]) for token in special}, dict(spec["model"])
-        if isinstance(model["vocab"], list):
-            model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
-        else:
-            model["vocab"] = {names.get(piece, piece): token_id for piece, token_id in model["vocab"].items()}
-            model |= {"unk_token": names[model["unk_token"]]} if model.get("unk_token") in names else {}
-        added = [token | {"content": names.get(token["content"], token["content"])} for token in spec["added_tokens"]]
-        spec |= {"model": model, "added_tokens": added, "post_processor": None}
-        return Compiled(exact_json(spec), parse_special=True)
+        names = {token["content"]: _alias(token["id"]) for token in special}
+        return Compiled(exact_json(with_renamed_tokens(spec, names)), parse_special=True)
 
 
 def _alias(token_id: int) -> str:

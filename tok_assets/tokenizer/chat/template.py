@@ -8,7 +8,6 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Callable
 from typing import Any
 
 from tok_assets.sources.conversations import Message, text_of
@@ -45,6 +44,7 @@ class Template:
         self.has_tags = bool(re.search(r"\{%[-+]?\s*generation\s*[-+]?%\}", source))
         self.erased = [text for _, text in _ERASES.findall(source)]  # What it takes out of messages.
         self._probe = compiled(source, date, marks_turns=not self.has_tags)
+        self._takes_parts = functools.cache(self._probe_parts)
 
     def render(self, conversation: Conversation, *, marks_turns: bool = False, prompts: bool = False) -> str:
         """The text with its marks. With `prompts`, it ends as it does when the model is to answer."""
@@ -74,9 +74,8 @@ class Template:
             if "content" not in message and self._needs_content:
                 message["content"] = ""
         if isinstance(content := message.get("content"), list):
-            message["content"] = (
-                content if not self._takes_strings or self._takes_parts(message["role"]) else text_of(message)
-            )
+            keeps_parts = not self._takes_strings or self._takes_parts(message["role"])
+            message["content"] = content if keeps_parts else text_of(message)
         elif not self._takes_strings:
             message = _in_parts(message)
         # Templates differ in their name for the model's reasoning, so transformers gives it under two.
@@ -95,21 +94,16 @@ class Template:
 
     @functools.cached_property
     def _takes_strings(self) -> bool:
-        return ANSWER in self._written([ASKS, ANSWERS]) or ANSWER not in self._written(
-            [*map(_in_parts, (ASKS, ANSWERS))]
-        )
+        in_parts = [_in_parts(ASKS), _in_parts(ANSWERS)]
+        return ANSWER in self._written([ASKS, ANSWERS]) or ANSWER not in self._written(in_parts)
 
-    @functools.cached_property
-    def _takes_parts(self) -> Callable[[str], bool]:
-        @functools.cache
-        def takes_parts(role: str) -> bool:
-            parts = [{"type": "text", "text": text} for text in ("Qzfirst", "Qzsecond")]
-            message: Message = {"role": role, "content": parts}
-            turns = {"user": [message], "assistant": [ASKS, message], "tool": [ASKS, self._call, REPORTS | message]}
-            text = self._written(turns.get(role, [message, ASKS]))
-            return "Qzfirst" in text and "Qzsecond" in text and not re.search("""text['"]: ['"]Qzfirst""", text)
-
-        return takes_parts
+    def _probe_parts(self, role: str) -> bool:
+        """Whether the template writes the text of a message of this role whose content is a list."""
+        parts = [{"type": "text", "text": text} for text in ("Qzfirst", "Qzsecond")]
+        message: Message = {"role": role, "content": parts}
+        turns = {"user": [message], "assistant": [ASKS, message], "tool": [ASKS, self._call, REPORTS | message]}
+        text = self._written(turns.get(role, [message, ASKS]))
+        return "Qzfirst" in text and "Qzsecond" in text and not re.search("""text['"]: ['"]Qzfirst""", text)
 
     @property
     def _call(self) -> Message:

@@ -14,7 +14,7 @@ from tok_assets.errors import UserError
 from tok_assets.tokenizer.declared import Declared
 from tok_assets.tokenizer.files import Files, read_bytes
 from tok_assets.tokenizer.formats.merges import merges_of
-from tok_assets.tokenizer.spec import PREPEND_SPACE, Spec, new_spec, special_token
+from tok_assets.tokenizer.spec import PREPEND_SPACE, Spec, new_spec, replace_step, special_token, split_step
 
 _Piece = ModelProto.SentencePiece
 _Pieces = list[tuple[str, float, int]]  # The spelling, score and kind of each piece, in the order of their ids.
@@ -42,7 +42,7 @@ def from_sentencepiece(files: Files, declared: Declared) -> tuple[Spec, Declared
     spec["added_tokens"] = [*(special_token(*special) for special in specials.items()), *spec["added_tokens"]]
     spec["normalizer"] = {"type": "Sequence", "normalizers": _normalizers(options)}
     strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if options.add_dummy_prefix else []
-    decoders = [_replace({"String": "▁"}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}, *strip]
+    decoders = [replace_step("String", "▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, *strip]
     spec["decoder"] = {"type": "Sequence", "decoders": decoders}
     roles = {"eos_token": trainer.eos_piece, "bos_token": trainer.bos_piece, "pad_token": trainer.pad_piece}
     roles = {role: piece for role, piece in roles.items() if piece in specials}
@@ -79,10 +79,10 @@ def _normalizers(options: Any) -> list[Spec]:
         if "nfkc" in options.name:  # Alone, tokenizers' step loses the marks of decomposed Korean, kana and Vietnamese.
             steps = [{"type": "NFC"}, *steps, {"type": "NFC"}]
     if options.remove_extra_whitespaces:
-        steps += [_replace({"Regex": " {2,}"}, " "), _replace({"Regex": r"\A | \z"}, "")]
+        steps += [replace_step("Regex", " {2,}", " "), replace_step("Regex", r"\A | \z", "")]
     if options.add_dummy_prefix:
         steps.append(PREPEND_SPACE)
-    return [*steps, _replace({"String": " "}, "▁")]
+    return [*steps, replace_step("String", " ", "▁")]
 
 
 def _bpe(pieces: _Pieces, *, has_prefix: bool) -> Spec:
@@ -97,12 +97,7 @@ def _bpe(pieces: _Pieces, *, has_prefix: bool) -> Spec:
         literals = "|".join(re.sub(r"[][\\.*+?^$|(){}]", r"\\\g<0>", piece) for piece in whole)
         if not any("<0" in piece or "0x" in piece for piece in scores):
             literals += r"|(?<=<)0(?=x..>)"  # Or the text `<0x41>` between two of them would be looked up as a byte.
-        spec["pre_tokenizer"] = {
-            "type": "Split",
-            "pattern": {"Regex": literals},
-            "behavior": "Isolated",
-            "invert": False,
-        }
+        spec["pre_tokenizer"] = split_step("Regex", literals)
         spec["model"]["ignore_merges"] = True
     else:
         flags = {"special": False, "normalized": True}
@@ -117,7 +112,3 @@ def _unigram(pieces: _Pieces) -> Spec:
     if not any("▁" in piece[1:] for piece, _ in vocab):  # Then no piece spans words, and they can be encoded apart.
         spec["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": True}
     return spec
-
-
-def _replace(pattern: Spec, content: str) -> Spec:
-    return {"type": "Replace", "pattern": pattern, "content": content}

@@ -56,9 +56,8 @@ def _rewrite(spec: Spec) -> Spec:
         single, pair = (
             [x for step in processor[key] for x in step.get("ids", step.get("seq"))] for key in ("single", "pair")
         )
-        spec["post_processor"] = template(
-            single, pair, {token["id"]: token["content"] for token in spec["added_tokens"]}
-        )
+        tokens = {token["id"]: token["content"] for token in spec["added_tokens"]}
+        spec["post_processor"] = template(single, pair, tokens)
     for token in spec["added_tokens"]:
         token.pop("control", None)
     return spec | {"version": "1.0", "truncation": None, "padding": None}

@@ -67,10 +67,8 @@ def _vocab_of_letters(bpe: Bpe) -> dict[str, int] | None:
         return None
     if _LETTERS.issuperset("".join(bpe.vocab)):
         return bpe.vocab
-    strays, merges = (
-        {token for token in bpe.vocab if not _LETTERS.issuperset(token)},
-        bytes(bpe.spec["model"]["merges"]),
-    )
+    strays = {token for token in bpe.vocab if not _LETTERS.issuperset(token)}
+    merges = bytes(bpe.spec["model"]["merges"])
     if len(strays) > len(bpe.active) or any(msgspec.json.encode(token)[1:-1] in merges for token in strays):
         return None
     return {token: token_id for token, token_id in bpe.vocab.items() if token not in strays}

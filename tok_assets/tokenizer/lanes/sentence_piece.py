@@ -10,7 +10,7 @@ from tok_assets.sources.documents import BORDER
 from tok_assets.tokenizer.lanes.bpe import Bpe
 from tok_assets.tokenizer.lanes.lane import Prefix, Recipe
 from tok_assets.tokenizer.loss import BYTE_TOKENS, UTF8_BYTES
-from tok_assets.tokenizer.spec import PREPEND_SPACE, Spec, steps_of
+from tok_assets.tokenizer.spec import PREPEND_SPACE, Spec, replace_step, split_step, steps_of
 
 # The first change: each of these characters becomes an added token, unless a merge uses it.
 _LONERS = "\n\t0123456789"
@@ -18,13 +18,8 @@ _LONERS = "\n\t0123456789"
 # text and in the vocabulary alike.
 _SWAP = bytes.maketrans(b"!?_(", b"_(!?")
 
-_REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-_IDLE_SPLIT = {
-    "type": "Split",
-    "pattern": {"String": " "},
-    "behavior": "MergedWithPrevious",
-    "invert": False,
-}  # Gemma's.
+_REPLACE = replace_step("String", " ", "▁")
+_IDLE_SPLIT = split_step("String", " ", "MergedWithPrevious")  # Gemma has this step, after its spaces are gone.
 _LITERAL = r"(?:[^][\\.*+?^$|(){}]|\\[][\\.*+?^$|(){}])+"
 
 
@@ -47,6 +42,7 @@ def sentence_piece_recipe(bpe: Bpe) -> Recipe | None:
     # The lane knows where a text starts and how long it is, but not so for what follows an added token.
     if prefix != "never" or literals or ignores_merges:
         ids = dict.fromkeys([*ids, *spellings.values()], bpe.doubt_id)
+    has_border = BORDER.decode() in "".join(bpe.vocab)
     return Recipe(
         bpe.json(
             _loners_of(bpe, ids) | ids,
@@ -56,9 +52,7 @@ def sentence_piece_recipe(bpe: Bpe) -> Recipe | None:
         disputed="2581" if any("▁" in token for token in respelled) else "",
         prefix=prefix,
         swap=swap,
-        border_as_text=()
-        if BORDER.decode() in "".join(bpe.vocab)
-        else tuple(bpe.vocab[BYTE_TOKENS[byte]] for byte in BORDER),
+        border_as_text=() if has_border else tuple(bpe.vocab[BYTE_TOKENS[byte]] for byte in BORDER),
         # With this option, a text that is one whole token needs no merges. gigatoken would merge it all the same.
         min_bytes=max(len(token.encode()) for token in bpe.vocab) + 1 if ignores_merges else 0,
     )

@@ -12,23 +12,18 @@ from tok_assets.tokenizer.lanes import disputed
 from tok_assets.tokenizer.lanes.lane import Lane, Recipe
 from tok_assets.tokenizer.model import Facts
 from tok_assets.tokenizer.reference import is_special, unforgeable
-from tok_assets.tokenizer.spec import PREPEND_SPACE, Spec, exact_json, model_type, special_token, steps_of
+from tok_assets.tokenizer.spec import PREPEND_SPACE, Spec, exact_json, model_type, replace_step, special_token, steps_of
 
-
-def _replace(kind: str, pattern: str, content: str) -> Spec:
-    return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
-
-
-_ONE_SPACE = _replace("Regex", " {2,}", " ")
+_ONE_SPACE = replace_step("Regex", " {2,}", " ")
 # The Unigram families, as the normalizers that follow SentencePiece's own, and the pre-tokenizer's steps. A Metaspace
 # step is named by when it puts a space before a text.
 UNIGRAM_FAMILIES: list[tuple[list[Spec], list[str]]] = [
     ([], ["WhitespaceSplit", "always"]),  # T5 and XLM-R.
     ([_ONE_SPACE], ["WhitespaceSplit", "always"]),
     ([_ONE_SPACE], ["always"]),  # These are what later releases of transformers write.
-    ([{"type": "Strip", "strip_left": False, "strip_right": True}, _replace("Regex", " {2,}", "▁")], ["always"]),
+    ([{"type": "Strip", "strip_left": False, "strip_right": True}, replace_step("Regex", " {2,}", "▁")], ["always"]),
     # This is what we make of a .model file.
-    ([_ONE_SPACE, _replace("Regex", r"\A | \z", ""), PREPEND_SPACE, _replace("String", " ", "▁")], ["never"]),
+    ([_ONE_SPACE, replace_step("Regex", r"\A | \z", ""), PREPEND_SPACE, replace_step("String", " ", "▁")], ["never"]),
 ]
 _UNKNOWN = "<unk>"
 _DOUBT = "\U0010fffe\U0010ffff"  # These are noncharacters, so no other piece holds them.
@@ -37,20 +32,16 @@ _DOUBT = "\U0010fffe\U0010ffff"  # These are noncharacters, so no other piece ho
 def splintr_recipe(spec: Spec, facts: Facts) -> Recipe | None:
     """Return None for a tokenizer that is not on the allow-list. Special tokens' spellings stay text."""
     kind = model_type(spec)
-    if kind not in ("Unigram", "WordPiece") or not all(
-        is_special(each, facts.separator) for each in spec["added_tokens"]
-    ):
+    are_all_special = all(is_special(each, facts.separator) for each in spec["added_tokens"])
+    if kind not in ("Unigram", "WordPiece") or not are_all_special:
         return None
     adapted = (_unigram if kind == "Unigram" else _word_piece)(spec, facts)
     if adapted is None:
         return None
     border = special_token(BORDER.decode(), facts.vocab_size)
-    json = exact_json(
-        adapted | {"added_tokens": [border], "post_processor": None, "model": adapted["model"] | {"type": kind}}
-    )
-    return Recipe(
-        json, disputed.LOWERCASE if kind == "Unigram" else f"{disputed.BERT} {disputed.LOWERCASE} {disputed.NFC}"
-    )
+    adapted |= {"added_tokens": [border], "post_processor": None, "model": adapted["model"] | {"type": kind}}
+    code_points = disputed.LOWERCASE if kind == "Unigram" else f"{disputed.BERT} {disputed.LOWERCASE} {disputed.NFC}"
+    return Recipe(exact_json(adapted), code_points)
 
 
 def _word_piece(spec: Spec, facts: Facts) -> Spec | None:
@@ -77,7 +68,7 @@ def _unigram(spec: Spec, facts: Facts) -> Spec | None:
     pieces = list(unforgeable(spec, facts.separator)["model"]["vocab"])
     pieces[facts.unknown] = model["vocab"][facts.unknown]
     pieces += [[f"{BORDER.decode()}{number}", 0.0] for number in range(len(pieces), facts.vocab_size + 1)]
-    normalizer = {"type": "Sequence", "normalizers": [*normalizers, _replace("String", _UNKNOWN, _DOUBT)]}
+    normalizer = {"type": "Sequence", "normalizers": [*normalizers, replace_step("String", _UNKNOWN, _DOUBT)]}
     return spec | {"normalizer": normalizer, "model": model | {"vocab": [*pieces, [_DOUBT, 0.0]]}}
 
 
