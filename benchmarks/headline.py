@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shlex
 import shutil
 import zlib
 from collections.abc import Mapping
@@ -25,6 +26,8 @@ RACES = {
     "Llama 3": ("<|end_of_text|>", (LARGE, OTHER), 10),
     "Mistral": ("</s>", (LARGE, OTHER), 50),
 }
+SEARCHES = [("in the beginning",), ("-i", "the"), ("-i", "файл не найден")]
+GIGABYTES = 1.65  # Of text, in the large input.
 N_ROUNDS = 5
 SLICE = 1 << 22
 
@@ -86,7 +89,7 @@ def _race(bench: Bench, label: str, sources: list[Path], commands: list[object])
 
 
 def after_build(bench: Bench) -> None:
-    """Verifying and refreshing the headline's build, and one of its corpora beside datatrove."""
+    """Verifying, searching and refreshing the headline's build, and one of its corpora beside datatrove."""
     corpora = {name: bench.inputs.get(name) for name in HEADLINE}
     prose = corpora["prose"] = Path(shutil.copytree(corpora["prose"], bench.home / "prose", dirs_exist_ok=True))
     bench.configure(corpora)
@@ -103,6 +106,14 @@ def after_build(bench: Bench) -> None:
     limit, verify = bench.race("Verify", run_limit, run_verify)
     rows = [["`verify`", verify.seconds, f"{verify.seconds / limit.seconds:.2f} of its limit"]]
     rows.append(["`refresh`, no change", measure(COMMAND, "refresh", cwd=bench.home).seconds, ""])
+    report = measure(COMMAND, "report", "--out", "report.html", cwd=bench.home)
+    rows.append(["`report`", report.seconds, ""])
+    for words in SEARCHES:
+        [found] = bench.race(
+            "Search", functools.partial(measure, COMMAND, "search", *words, cwd=bench.home), n_rounds=3
+        )
+        note = f"{GIGABYTES / found.seconds:.1f} GB/s; {found.output.splitlines()[-1].partition(' in ')[0]}"
+        rows.append([f"`search {shlex.join(words)}`", found.seconds, note])
     shard = prose / "001.jsonl"
     lines = shard.read_bytes().splitlines(keepends=True)
     ends = np.cumsum([len(line) for line in lines])

@@ -58,6 +58,14 @@ def make_parser() -> argparse.ArgumentParser:
     show.add_argument("corpus")
     show.add_argument("number", type=int, help="from 0")
     show.add_argument("--all", action="store_true", help="do not cut a long document short")
+    search = command("search", "count a phrase in the built corpora, and print its first matches", takes_source=False)
+    search.add_argument("phrase", help="plain text, in quotes if it has spaces")
+    add_corpora(search)
+    search.add_argument("-i", "--ignore-case", action="store_true", help="match upper and lower case alike")
+    search.add_argument("--limit", metavar="N", type=int, default=10, help="documents to print (default: 10)")
+    command("report", "write one HTML page about the built data", takes_source=False).add_argument(
+        "--out", metavar="FILE", required=True, help="the page to write, such as report.html"
+    )
     add_corpora(command("verify", "check all outputs against the sources, in full"))
     export = command("export", "write the arrays in a trainer's format")
     export.add_argument("format", choices=FORMATS)

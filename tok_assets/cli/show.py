@@ -3,14 +3,12 @@
 import itertools
 from argparse import Namespace
 
-from tok_assets.arrays.options import TokensOptions
-from tok_assets.arrays.tokens import tokens_fingerprint
 from tok_assets.cli.common import open_run
 from tok_assets.cli.conversation import LEGEND, marked
 from tok_assets.cli.terminal import counted, has_colour, say
-from tok_assets.errors import UserError, printable, suggestion
+from tok_assets.errors import UserError, printable
+from tok_assets.graph.built import built
 from tok_assets.graph.stages.curated import DOCUMENTS
-from tok_assets.tokenizer.chat.options import chat_options
 from tok_assets.tokenizer.model import Tokenizer
 from tok_assets.training.reader import TokenFile
 
@@ -22,17 +20,8 @@ _COLOURS = (153, 222, 157, 218, 189)  # Pale backgrounds from the 256-colour pal
 def run(arguments: Namespace) -> None:
     name, number = arguments.corpus, arguments.number
     with open_run(arguments.config, arguments.source) as run:
-        if name not in run.store.names():
-            raise UserError(f"No corpus `{name}` is built. {suggestion(name, run.store.names())}")
-        curated, fit, stored = run.stored("curated", name), run.stored("tokenizer"), run.stored("tokens", name)
-        corpus = curated.corpus if curated else run.stored("corpus", name)  # The first release made no selection.
-    either = [TokensOptions("text"), TokensOptions("parse")]
-    if corpus and fit and stored and corpus.holds_conversations:
-        train_on = stored.attributes.get("train_on", "")
-        either = [TokensOptions(chat=chat_options(fit.tokenizer, run.settings.tokenizer, run.settings.root, train_on))]
-    versions = [tokens_fingerprint(corpus, fit.tokenizer, options) for options in either] if corpus and fit else []
-    if not (corpus and fit and stored and stored.fingerprint in versions):
-        raise UserError(f"The tokens of `{name}` are missing or out of date. Run `tok-assets refresh`.")
+        corpus, selection, stored = built(run, name)
+    tokenizer = run.stored("tokenizer").tokenizer
     if not 0 <= number < corpus.n_docs:
         raise UserError(f"`{name}` has {counted(corpus.n_docs, 'document')}, numbered from 0. There is no {number}.")
     text, file, line = corpus.document(number, None if arguments.all else MAX_BYTES)
@@ -41,16 +30,16 @@ def run(arguments: Namespace) -> None:
     learned = TokenFile(stored.path).learned(number) if corpus.holds_conversations else None
     more = "" if learned is None else f", {learned.sum():,} {LEGEND}"
     say(f"{name}, document {number}: {file}:{line}, {counted(len(ids), 'token')}{more}")
-    if curated and DOCUMENTS.format(name) in curated.record.lists:
+    if selection and DOCUMENTS.format(name) in selection.lists:
         for field, value in list(TokenFile(stored.path).origin(number).items())[2:]:
             say(f"{field}: {value}")
     if learned is not None:
-        _show_conversation(fit.tokenizer, shown, learned.tolist())
+        _show_conversation(tokenizer, shown, learned.tolist())
         if len(shown) < len(ids):
             say("\nThis is the conversation's start; --all shows the rest.")
         return
     say(f"\n{text}\n")
-    print(_coloured([*_pieces(fit.tokenizer, shown).values()]))
+    print(_coloured([*_pieces(tokenizer, shown).values()]))
     say(f"\n{' '.join(map(str, shown))}")
     if not arguments.all and (len(shown) < len(ids) or len(text.encode()) > MAX_BYTES - 4):
         say("\nThis is the document's start; --all shows the rest.")

@@ -8,7 +8,7 @@ Segments are a cache, so nothing waits for them to reach the disk. Each span has
 
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ PART_BYTES = 2 << 20  # With this mean, an edit costs about 4 MB, and a terabyte
 # More text than this goes to the disk while it is read, so that its pages can be freed for the ids. For less, fresh
 # pages cost less than that writing, and the system writes it when it likes.
 WRITE_BEHIND_BYTES = 1 << 30
+BLOCK_BYTES = 1 << 19  # Text is scanned in blocks that fit a core's cache.
 INDEX = np.dtype([("hash", "<u8"), ("line", "<i8"), ("size", "<u4"), ("file", "<u4"), ("second_hash", "<u4")])
 
 _FOOTER = struct.Struct("<QQ")
@@ -138,12 +139,19 @@ def read_range(folder: Path, span: Span, start: int, stop: int) -> bytes:
     return _read(folder, span, span.offset + len(BORDER) + start, stop - start, None)
 
 
-def check_text(folder: Path, span: Span) -> None:
+def text_blocks(folder: Path, span: Span) -> Iterator[bytes]:
+    """The span's text with its borders, in blocks. The checksum is checked after the last."""
     checksum = xxhash.xxh3_64()
-    for at in range(0, span.text_bytes, 1 << 20):
-        checksum.update(_read(folder, span, span.offset + at, min(1 << 20, span.text_bytes - at), None))
+    for at in range(0, span.text_bytes, BLOCK_BYTES):
+        checksum.update(block := _read(folder, span, span.offset + at, min(BLOCK_BYTES, span.text_bytes - at), None))
+        yield block
     if checksum.intdigest() != span.text_checksum:
         raise discard(folder, span)
+
+
+def check_text(folder: Path, span: Span) -> None:
+    for _ in text_blocks(folder, span):
+        pass
 
 
 def discard(folder: Path, span: Span) -> Damaged:

@@ -63,7 +63,7 @@ def _write_index(held_out: list[Corpus], context: Context) -> Path:
         )
     (folder := context.scratch / random_name()).mkdir()
     for name, array in zip(_ARRAYS, (*HashSet.of(keys), holders, n_ngrams), strict=True):
-        np.save(folder / name, array)
+        np.save(folder / name, np.asarray(array))
     return folder
 
 

@@ -17,6 +17,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 from tok_assets.defs.names import Names
 from tok_assets.defs.partitions import PARTITION_TAG, RANGE_TAGS, sync_partitions
 from tok_assets.errors import printable
+from tok_assets.graph.pictures import Picture
 from tok_assets.graph.run import Run
 from tok_assets.graph.stage import Markdown, Output, Stage
 from tok_assets.sources.discovery import Source
@@ -60,7 +61,8 @@ class History:
         first, last = (keys.index(tags[tag]) for tag in RANGE_TAGS)
         return sorted(key for key in keys[first : last + 1] if key in self.run.sources)
 
-    def materialization(self, output: Output[Any]) -> dg.AssetMaterialization:
+    def materialization(self, output: Output[Any], *, is_last: bool) -> dg.AssetMaterialization:
+        """`is_last` says that the run has no more outputs of this stage."""
         run, stage, name = self.run, output.stage, output.name
         value = run.stored(stage.name, name)
         facts = {"path": stage.path(run.store, name), "fingerprint": stage.version(value)} | stage.facts(
@@ -69,6 +71,7 @@ class History:
         facts["share reused"] = round(output.reused_share, 3)
         if output.is_draft and name and (corpus := run.stored("corpus", name)):
             facts["MB of text per second"] = round(corpus.n_bytes / 1e6 / output.seconds, 1)
+        facts |= stage.totals(run) if is_last else {}
         tags = {
             provenance.DATA_VERSION_TAG: stage.version(value),
             provenance.DATA_VERSION_IS_USER_PROVIDED_TAG: "true",
@@ -156,6 +159,8 @@ def _metadata(facts: Mapping[str, Any]) -> dict[str, Any]:
     """Text from a corpus goes in as plain text, never as Markdown."""
 
     def value_of(fact: Any) -> Any:
+        if isinstance(fact, Picture):
+            return dg.MetadataValue.md(f"![{fact.title}]({fact.url})")
         if isinstance(fact, str):
             return (
                 dg.MetadataValue.md(str(fact)) if isinstance(fact, Markdown) else dg.MetadataValue.text(printable(fact))

@@ -136,7 +136,7 @@ class Step:
 
     def materialization(self, output: Output[Any]) -> dg.AssetMaterialization:
         self._writer.handled.add((output.stage.name, output.name))
-        return self._history.materialization(output)
+        return self._history.materialization(output, is_last=not self._names_due(output.stage.name))
 
     @contextmanager
     def noting_failure(self, stage: str, name: str) -> Iterator[None]:

@@ -1,23 +1,28 @@
-"""Two small charts, as Markdown images that hold their own SVG. A plotting library would add a second to each run."""
+"""Two small charts, as SVG inside a URL. A plotting library would add a second to each run."""
 
 import base64
 import math
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from tok_assets.corpus.segments import Segment
-from tok_assets.graph.stage import Markdown
 from tok_assets.hdf5.layout import Int64s
 from tok_assets.runtime.progress import human_bytes
 
-_WIDTH, _HEIGHT = 520, 240
+_WIDTH, _HEIGHT = 520, 226
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 500, 36, 200
 _INK, _ACCENT = "#4f43dd", "#d9480f"
 
 
-def document_lengths(segments: Iterable[Segment]) -> Markdown:
+class Picture(NamedTuple):
+    title: str
+    url: str
+
+
+def document_lengths(segments: Iterable[Segment]) -> Picture:
     classes: Counter[int] = Counter()
     for segment in segments:
         classes.update(segment.size_classes)
@@ -33,7 +38,7 @@ def document_lengths(segments: Iterable[Segment]) -> Markdown:
     return _image("Documents by length", shapes)
 
 
-def rank_frequency(falling_counts: Int64s, cutoffs: list[int]) -> Markdown:
+def rank_frequency(falling_counts: Int64s, cutoffs: list[int]) -> Picture:
     n_ids, most = max(len(falling_counts), 2), max(int(falling_counts[0]), 2)
 
     def x_of(rank: float) -> float:
@@ -57,10 +62,11 @@ def _text(x: float, y: float, text: str, anchor: str = "middle", colour: str = "
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" fill="{colour}">{text}</text>'
 
 
-def _image(title: str, shapes: list[str]) -> Markdown:
+def _image(title: str, shapes: list[str]) -> Picture:
     svg = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" font-family="sans-serif" '
-        f'font-size="11"><rect width="100%" height="100%" fill="white"/>{_text(_WIDTH / 2, 20, title)}'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" '
+        f'viewBox="0 0 {_WIDTH} {_HEIGHT}" font-family="sans-serif" '
+        f'font-size="12"><rect width="100%" height="100%" fill="white"/>{_text(_WIDTH / 2, 20, title)}'
         f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="#999"/>{"".join(shapes)}</svg>'
     )
-    return Markdown(f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})")
+    return Picture(title, f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}")

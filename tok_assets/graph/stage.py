@@ -121,6 +121,10 @@ class Stage(Generic[Value]):
         """What the UI shows of the output."""
         return {}
 
+    def totals(self, run: "Run") -> dict[str, object]:
+        """Facts about all corpora. They go with a run's last output here, which the asset's overview shows."""
+        return {}
+
     def summary(self, run: "Run", name: str, value: Value) -> list[str]:
         """The lines that the command prints about the output, below its table."""
         return []

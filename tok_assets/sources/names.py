@@ -67,6 +67,11 @@ def may_be_archive(path: str) -> bool:
     return extension(inner) in (("tar", "zip", "") if codec else ("tar", "zip"))
 
 
+def format_of(name: str, settings: ReadSettings) -> str:
+    """`name` is that of the uncompressed file."""
+    return settings.format or RECORD_FORMATS.get(extension(name), "text")
+
+
 def is_records(path: str, settings: ReadSettings) -> bool:
     """Whether a file is likely a dataset's data, beside which a README is no document."""
     if settings.format:

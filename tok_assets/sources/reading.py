@@ -76,7 +76,7 @@ def identify(name: str, stream: io.BufferedReader, reading: Reading) -> tuple[st
         return "zip", stream
     if extension == "tar" or archives.is_tar(head):
         return "tar", stream
-    kind = settings.format or names.RECORD_FORMATS.get(extension, "text")
+    kind = names.format_of(name, settings)
     reading.encoding = "utf-8"
     if FORMATS[kind].is_binary:
         return kind, stream

@@ -4,9 +4,11 @@ import numpy as np
 
 from tok_assets.arrays.counts import counts_fingerprint, write_counts
 from tok_assets.graph import pictures
+from tok_assets.graph.built import all_built
 from tok_assets.graph.run import Run
 from tok_assets.graph.stage import Check
 from tok_assets.graph.stages.array_stage import ArrayStage
+from tok_assets.graph.totals import totals_as_facts
 from tok_assets.hdf5.file import ArrayFile
 
 MAX_UNKNOWN_SHARE = 0.01
@@ -28,7 +30,7 @@ def few_unknown_tokens(run: Run, name: str, file: ArrayFile) -> str | None:
 
 
 class CountsStage(ArrayStage):
-    """How often each id occurs."""
+    """How often each id occurs. The latest materialization has the totals over all corpora too."""
 
     name = "counts"
     inputs = ("tokens",)
@@ -42,6 +44,9 @@ class CountsStage(ArrayStage):
 
     def facts(self, run: Run, name: str, value: ArrayFile) -> dict[str, object]:
         return facts_of_counts(value, [])
+
+    def totals(self, run: Run) -> dict[str, object]:
+        return totals_as_facts(run, all_built(run, run.sources).values())
 
 
 def facts_of_counts(file: ArrayFile, cutoffs: list[int]) -> dict[str, object]:

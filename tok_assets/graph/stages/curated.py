@@ -11,6 +11,7 @@ import msgspec
 from tok_assets.corpus.model import Corpus, Manifest, Part
 from tok_assets.curate.cache import cache_folder
 from tok_assets.curate.exact import LEAST_COPY_BYTES
+from tok_assets.curate.examples import Example, examples_of
 from tok_assets.curate.rule import Context
 from tok_assets.curate.selection import Selection, select
 from tok_assets.errors import Damaged, UserError
@@ -40,6 +41,7 @@ class Record(msgspec.Struct):
     n_short_copies: int
     parts: list[Part] | None  # None if all documents are kept.
     lists: dict[str, int]  # The size of each Parquet file.
+    examples: list[Example]
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ class CuratedStage(Stage[Curated]):
             sum(verdict.drops.n_spared for verdict in selection.verdicts),
             kept.manifest.parts if selection.counts else None,
             {place: draft.stat().st_size for place, draft in drafts.items()},
+            examples_of(selection.verdicts),
         )
         return Curated(record, lambda: corpus, drafts), 0.0
 
