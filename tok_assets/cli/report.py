@@ -20,8 +20,8 @@ from tok_assets.graph.built import all_built
 from tok_assets.graph.run import Run
 from tok_assets.graph.stage import SHARED
 from tok_assets.graph.status import removed_corpora, status_of
-from tok_assets.graph.store import write_bytes
 from tok_assets.graph.totals import pictures_of, totals_of
+from tok_assets.runtime.files import write_bytes
 from tok_assets.runtime.progress import human_bytes
 from tok_assets.settings import find_settings_file
 from tok_assets.sources.listing import without_password
