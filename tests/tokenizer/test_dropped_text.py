@@ -50,6 +50,9 @@ def test_a_refresh_that_reuses_parts_has_the_total_and_lossy_changes_nothing(pro
     project.write({"a/3.jsonl": jsonl("ü")}).refresh()
     project.write({"a/4.jsonl": jsonl("ö")}).configure(BYTES).refresh()
     assert project.read("tokens/a.h5")["lost_bytes"] == 11
+    with project.open_run() as run:
+        for stage in ("tokens", "adaptive"):
+            assert run.stages[stage].facts(run, "a", run.stored(stage, "a"))["bytes dropped"] == 11
 
 
 def test_a_file_without_a_count_is_measured_by_verify_and_not_reused(project):

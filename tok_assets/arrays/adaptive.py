@@ -75,7 +75,7 @@ def remap_task(rank_map: ArrayFile, output: ArrayFile, parts: list[StoredPart]) 
         for part in parts:
             columns = part.read()
             remap_in_place(columns["tokens"], ranks)
-            release([part.range_of_ids])  # The ranks take over the pages of the ids.
+            release([part.range_of_ids])  # The ranks can then reuse the ids' pages of memory.
             yield columns
 
     return write_parts(output, parts, contents())

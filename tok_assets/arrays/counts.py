@@ -1,7 +1,7 @@
 """The `counts` stage: how often each id occurs in a tokens file.
 
 The `tokens` stage counts as it writes, into the dataset `id_counts`. The ids are read again only if that is
-damaged, or if the file is of the first release.
+damaged, or if release 0.1.0 wrote the file.
 """
 
 import functools
@@ -25,9 +25,9 @@ def counts_fingerprint(tokens: str) -> str:
     return fingerprint("counts", COUNTS_VERSION, tokens)
 
 
-def write_counts(tokens: ArrayFile, folder: Path, pool: Pool, progress: Progress) -> tuple[ArrayFile, float]:
+def write_counts(tokens: ArrayFile, folder: Path, pool: Pool, progress: Progress) -> ArrayFile:
     n_bytes = tokens.places["tokens"].n_bytes
-    return pool.share_out(functools.partial(_write, tokens, folder), n_bytes, progress.expect("Counting", n_bytes)), 0.0
+    return pool.share_out(functools.partial(_write, tokens, folder), n_bytes, progress.expect("Counting", n_bytes))
 
 
 def add_counts(counts: Int64s, token_ids: Ids) -> None:

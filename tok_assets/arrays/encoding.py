@@ -33,7 +33,7 @@ class PartText(NamedTuple):
 
     key: bytes  # Equal keys mean equal ids, in any corpus or run.
     part: Part
-    start: int  # In bytes of the corpus's part. In a long document, the true borders are the next safe cuts.
+    start: int  # Bytes into the corpus's part. A long document is really cut at the next safe place after each.
     stop: int
     is_checked: bool = False  # Whether another task tests the checksum of this long document.
 

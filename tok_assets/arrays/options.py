@@ -12,6 +12,7 @@ from tok_assets.errors import UserError
 from tok_assets.hdf5.file import ArrayFile
 from tok_assets.tokenizer.chat.options import CHAT_VERSION, ChatOptions
 from tok_assets.tokenizer.model import Facts
+from tok_assets.tokenizer.reference import is_special
 
 MAX_LOST_SHARE = 0.01
 MIN_DOCS_TO_ASK = 20
@@ -26,7 +27,7 @@ class TokensOptions(NamedTuple):
 
     special_tokens: Literal["parse", "text"] | None = None
     lossy: bool = False
-    chat: ChatOptions | None = None  # It is set if the corpus holds conversations.
+    chat: ChatOptions | None = None  # This is set if the corpus holds conversations.
 
     @property
     def parses_special(self) -> bool:
@@ -34,14 +35,14 @@ class TokensOptions(NamedTuple):
 
     @property
     def fingerprinted(self) -> tuple[object, ...]:
-        """What a fingerprint must cover of these options. Those that only permit change no id."""
+        """What a fingerprint must cover. `lossy` and "text" only silence an error and change no id, so they are out."""
         if self.chat:
             return ("chat", CHAT_VERSION, self.chat)
         return ("parse",) if self.parses_special else ()
 
 
 def lost_bytes(tokens: ArrayFile) -> int:
-    """How many bytes of text the tokenizer dropped. Files of the first release have no count, and give 0."""
+    """How many bytes of text the tokenizer dropped. Files of release 0.1.0 have no count, and give 0."""
     return tokens.attributes.get("lost_bytes", 0)
 
 
@@ -80,19 +81,9 @@ def require_answer(spelled: str, corpus: Corpus, options: TokensOptions) -> None
         )
 
 
-class _AddedToken(msgspec.Struct):
-    id: int
-    content: str
-    special: bool = False
-
-
-class _AddedTokens(msgspec.Struct):
-    added_tokens: list[_AddedToken] | None = None
-
-
 @functools.lru_cache(maxsize=1)
 def _special_spellings(json: bytes, separator: int) -> re.Pattern[str]:
     """A pattern that finds the special tokens of a tokenizer's JSON."""
-    added = msgspec.json.decode(json, type=_AddedTokens).added_tokens or []
-    spellings = [re.escape(token.content) for token in added if token.special or token.id == separator]
+    added = msgspec.json.decode(json, type=dict[str, msgspec.Raw])["added_tokens"]  # The model stays unparsed.
+    spellings = [re.escape(token["content"]) for token in msgspec.json.decode(added) if is_special(token, separator)]
     return re.compile("|".join(spellings) or "(?!)")

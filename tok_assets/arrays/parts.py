@@ -75,7 +75,7 @@ def measure(columns: Columns) -> tuple[int, int, int]:
 def parts_of(file: ArrayFile) -> Iterator[StoredPart]:
     """A tokens file's parts, in order. In an unfinished file, those that are not there yet have an empty key."""
     rows = file["parts"].view(ROW).tolist()
-    lost = file["lost"].tolist() if "lost" in file.places else [0] * len(rows)  # The first release did not count.
+    lost = file["lost"].tolist() if "lost" in file.places else [0] * len(rows)  # Release 0.1.0 has no `lost`.
     if len(lost) != len(rows):
         raise DamagedFile(file.path)
     first_token = first_doc = 0

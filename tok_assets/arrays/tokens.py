@@ -75,15 +75,15 @@ def tokens_attributes(corpus: Corpus, tokenizer: Tokenizer, options: TokensOptio
 
 
 def require_accepted(tokens: ArrayFile, corpus: Corpus, tokenizer: Tokenizer, options: TokensOptions) -> None:
-    """Raise if `options` no longer accept a current file. The options that only permit are not in its fingerprint."""
-    if (spelled := tokens.attributes.get("spelled")) is None:  # Files of the first release lack it.
+    """Raise for a current file that was written under a `lossy` or `special_tokens` which has since been removed."""
+    if (spelled := tokens.attributes.get("spelled")) is None:  # Files of release 0.1.0 lack it.
         spelled = mostly_spelled(corpus, tokenizer.json, tokenizer.separator)
     require_answer(spelled, corpus, options)
     require_little_loss(lost_bytes(tokens), corpus, tokenizer.facts, options)
 
 
 def is_resumable(corpus: Corpus, pool: Pool) -> bool:
-    """Whether `write_tokens` needs a folder of its own, with whatever earlier attempts left there."""
+    """Whether the corpus takes several tasks, and so needs a work folder that outlasts an interrupted run."""
     return corpus.n_bytes > pool.task_bytes
 
 
@@ -135,7 +135,7 @@ def _write(
     require_answer(spelled := "" if options.chat else mostly_spelled(corpus, json, facts.separator), corpus, options)
     pending = _with_stored(corpus, encoding, earlier, leftovers)
     new_bytes = sum(text.n_bytes for text, stored in pending if not stored)
-    pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying is that much lighter than encoding.
+    pool.expect(new_bytes + corpus.n_bytes // 8)  # Copying ids costs an eighth of encoding them.
     encoding = encoding._replace(engine=encoding.engine._replace(expected_bytes=pool.expected_bytes))
 
     on_workers = functools.partial(pool.map, in_threads=facts.needs_threads)
@@ -168,7 +168,7 @@ def _write(
 
 
 def encode_task(encoding: Encoding, folder: Path, releases_text: bool, task: Pending) -> Ready:
-    """On a worker, encode the parts that are not stored into a work file. It is deleted before it reaches the disk."""
+    """On a worker, encode the new parts into a work file, which `place_task` deletes before it reaches the disk."""
     load_meanwhile([each for text, stored in task if not stored for each in encoding.ranges(text)])
     ready, offset = [], 0
     with new_path(folder, ".ids") as path:
@@ -176,7 +176,7 @@ def encode_task(encoding: Encoding, folder: Path, releases_text: bool, task: Pen
             if not stored:
                 (columns, n_lost), places = encoding.encode(text), {}
                 if releases_text:
-                    release(encoding.ranges(text))  # Its ids take over its pages.
+                    release(encoding.ranges(text))  # The ids can then reuse the text's pages of memory.
                 with descriptor(path, os.O_WRONLY | os.O_CREAT) as fd:
                     for name, values in columns.items():
                         write_at(fd, values, offset)
@@ -233,7 +233,7 @@ def _with_stored(corpus: Corpus, encoding: Encoding, earlier: ArrayFile | None, 
     for path in ([earlier.path] if earlier else []) + unfinished:
         with suppress(UserError, KeyError):
             file = ArrayFile.open(path)
-            # The first release did not count dropped text, so a tokenizer that may drop some must see it again.
+            # Release 0.1.0 did not count dropped text, so a tokenizer that may drop some must see it again.
             if "lost" in file.places or not encoding.encoder.may_drop_text:
                 for part in parts_of(file):
                     found.setdefault(part.key, part)

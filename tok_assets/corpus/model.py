@@ -99,8 +99,8 @@ class Manifest(msgspec.Struct, rename={"role": "split"}):
     tally: dict[str, int]
     groups: Groups
     parts: list[Part]
-    location: str = ""  # As `Source.location`. The first release did not store it.
-    fields: tuple[str, ...] = ()  # Those that are stored beside each text.
+    location: str = ""  # As `Source.location`. Release 0.1.0 did not store it.
+    fields: tuple[str, ...] = ()  # The fields of a record that are stored beside its text.
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Corpus:
 
     @functools.cached_property
     def version(self) -> str:
-        """It also changes with the role, the settings and the places that the documents came from."""
+        """Unlike `fingerprint`, this also changes with the role, the settings and the documents' origins."""
         return fingerprint(self.fingerprint, self.manifest.signature)
 
     def with_parts(self, parts: list[Part]) -> "Corpus":

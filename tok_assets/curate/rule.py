@@ -19,17 +19,17 @@ from tok_assets.sources.settings import ReadSettings
 class Drops(NamedTuple):
     """The documents that one rule leaves out of one corpus."""
 
-    numbers: Int64s  # They rise, and count in the corpus that the rule was given.
-    matches: Int64s | None = None  # What each repeats. These count through all of `among`, one corpus after the other.
+    numbers: Int64s  # The documents' numbers in the corpus that the rule was given, in rising order.
+    matches: Int64s | None = None  # The document that each one repeats, numbered through all corpora of `among`.
     among: Sequence[Corpus] = ()
-    n_spared: int = 0  # So many were found but are kept.
+    n_spared: int = 0  # How many documents matched but are kept.
 
 
 @dataclass(frozen=True)
 class Context:
     settings: CurateSettings
     sources: dict[str, Source]
-    held_out: list[Corpus]  # As they were read, so that a rule of their own hides none of their documents.
+    held_out: list[Corpus]  # These are not curated, so that a held-out corpus's own filter hides no document.
     caches: Path
     scratch: Path
     pool: Pool

@@ -20,7 +20,7 @@ from tok_assets.training.reader import TokenFile
 
 Result = TypeVar("Result")
 
-CHUNK_TOKENS = 1 << 20  # Large enough to hide its way from one thread to the other, and still in the processor's cache.
+CHUNK_TOKENS = 1 << 20  # Handing this many ids to another thread costs little, and they stay in the CPU's cache.
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def forget(store: Store, names: Collection[str]) -> None:
 def update_remembered(
     settings: Settings, store: Store, added: Mapping[str, str], sources: Mapping[str, Source]
 ) -> None:
-    """Follow corpora that have moved. Their files may be unchanged, and then nothing of them is published anew."""
+    """Store each corpus's new location now. If its files are unchanged, no stage publishes it and stores that."""
     usable = {name for name, source in sources.items() if not source.error}
     if earlier := remembered(store):
         forget(store, (earlier.keys() & _own_names(settings)) - added.keys() - (sources.keys() - usable))

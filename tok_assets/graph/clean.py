@@ -14,7 +14,7 @@ def clean(run: Run, named: list[str]) -> tuple[list[str], list[str]]:
     """Returns the corpora whose outputs were deleted, and those without a source that were kept."""
     run.hold()
     removed = removed_corpora(run)
-    doomed = _with_held_out_parts(run, named) if named else [name for name in removed if _was_removed(run, name)]
+    doomed = _with_their_held_out(run, named) if named else [name for name in removed if _was_removed(run, name)]
     for name in doomed:
         held_out.note_removal(run, name)
         run.remove(name)
@@ -24,7 +24,7 @@ def clean(run: Run, named: list[str]) -> tuple[list[str], list[str]]:
     return doomed, [name for name in removed if name not in doomed and not named]
 
 
-def _with_held_out_parts(run: Run, named: list[str]) -> list[str]:
+def _with_their_held_out(run: Run, named: list[str]) -> list[str]:
     added = remembered(run.store)
     known = sorted({*run.store.names(), *added})
     for name in named:
@@ -32,9 +32,9 @@ def _with_held_out_parts(run: Run, named: list[str]) -> list[str]:
             raise UserError(f"No corpus `{name}` has outputs. {suggestion(name, known)}")
         if name in run.sources and name not in added and run.sources[name].files:
             raise UserError(f"`{name}` still has its source, {run.sources[name].location}. Remove that first.")
-    parts = {f"{name}.{role}" for name in named for role in ("validation", "test")}
+    their_held_out = {f"{name}.{role}" for name in named for role in ("validation", "test")}
     has_own_source = {name for name in run.sources if name.rpartition(".")[0] not in added}
-    return [name for name in known if name in named or name in parts - has_own_source]
+    return [name for name in known if name in named or name in their_held_out - has_own_source]
 
 
 def _was_removed(run: Run, name: str) -> bool:

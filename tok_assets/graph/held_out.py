@@ -119,12 +119,12 @@ def _hashes_of_file(file: ArrayFile) -> Iterator[Hashes]:
     return (file.read("hashes", start, min(start + SCAN_DOCS, n_docs)) for start in range(0, n_docs, SCAN_DOCS))
 
 
-def retire_lost_parts(run: Run) -> None:
+def retire_lost_corpora(run: Run) -> None:
     """Take a held-out corpus out of use if its source is gone while its family is still there.
 
     `hold_out` and the exports find validation data beside the training file, and this data may now be inside it.
     """
-    _moves(run)  # They are found from these files, and the corpus that gained them may still be being read.
+    _moves(run)  # Finding the moves needs the files that are removed below, so it must be done first.
     families = {source.family for source in run.sources.values() if not source.error}
     for name in sorted(set(run.store.names()) - run.sources.keys()):
         file = run.stored("tokens", name)

@@ -40,10 +40,10 @@ def status_of(run: Run) -> Status:
 
 
 def needing_refresh(run: Run, status: Status, among: list[str]) -> list[str]:
-    """The corpora that are stale or unrecorded. If only a shared output is, any one, since its run renews that too."""
+    """The corpora that are stale or unrecorded. A stale export or mixture needs a run too, of any one corpus."""
     due = {*status.stale, *_unrecorded(run.store)}
     is_shared_stale = any(reason and not run.stages[stage].is_fit for stage, reason in status.shared.items())
-    return [name for name in among if name in due] or among[: is_shared_stale and not status.stale]
+    return [name for name in among if name in due] or (among[:1] if is_shared_stale and not status.stale else [])
 
 
 def note_unrecorded(store: Store, *, add: Collection[str] = (), remove: Collection[str] = ()) -> None:
@@ -58,7 +58,7 @@ def _unrecorded(store: Store) -> set[str]:
 
 
 def removed_corpora(run: Run) -> list[str]:
-    """Those with outputs but no source. A source that cannot be listed says nothing of its held-out parts."""
+    """The corpora with outputs but no source. While `wiki` cannot be listed, `wiki.test` does not count as removed."""
     unknown = {name for name, source in run.sources.items() if source.error}
     return [name for name in run.store.names() if name not in run.sources and name.rpartition(".")[0] not in unknown]
 

@@ -22,8 +22,8 @@ Result = TypeVar("Result")
 INLINE_BYTES = 16 << 20  # Less work than this is done in the driver, sooner than workers could start.
 TASK_BYTES = 8 << 20  # Large enough to hide a task's cost of about 1 ms, small enough to end all cores together.
 MAX_TASK_BYTES = 256 << 20  # A kill loses the tasks under way, and this much takes a few seconds.
-TURNS_PER_WORKER = 32  # Tasks grow to keep to this number. Waiting for the last one then costs about 2%.
-TASKS_PER_WORKER = 3  # Waiting or running, so that a busy driver leaves no worker idle.
+TURNS_PER_WORKER = 32  # A worker gets about this many tasks, so waiting for the last one costs about 2%.
+TASKS_PER_WORKER = 3  # This many are waiting or running, so that a busy driver leaves no worker idle.
 
 
 class Pool:

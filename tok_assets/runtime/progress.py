@@ -13,7 +13,7 @@ class Activity:
     label: str
     total_bytes: int = 0
     done_bytes: int = 0
-    # The time and the bytes. The rate counts from here, since the wait for it is mostly start-up.
+    # The time and `done_bytes` of the first report. The rate counts from then, which leaves start-up out.
     first_report: tuple[float, int] | None = None
 
     def describe(self) -> str:

@@ -70,7 +70,7 @@ class Source:
     @functools.cached_property
     def groups(self) -> dict[str, list[File]]:
         """The files in groups, each under a fingerprint that changes when the group must be read again."""
-        # A date and a size tell two files apart at one URL, but not at two.
+        # Files at different URLs can have the same date and size, so a remote source's URL counts too.
         place = split_glob(self.location)[0] if is_remote(self.location) else ""
         rules = fingerprint(READ_VERSION, _in_order(non_default(self.settings, but=NOT_READING)), place)
         groups = {}

@@ -22,7 +22,7 @@ _WORD = re.compile(rf"{_STARTS}({'|'.join(_ROLES)})(?:[ _-]?set)?{_ENDS}")
 # What may follow the last word of a name: `-00000-of-00004-8c7b3a2f`, `_shard_3`, `.snappy`.
 _SHARD = r"(?:-[0-9a-f]{8,}|[\W\d_]|of|part|shard|chunk|snappy|zstd|gz|warc)*+\Z"
 _LAST_WORD = re.compile(_WORD.pattern + _SHARD)
-# A family is part of a tokens file's fingerprint, so it is still made with the first release's words.
+# A family is part of a tokens file's fingerprint, so it is still made with the words of release 0.1.0.
 _FAMILY_WORD = re.compile(rf"{_STARTS}(?:train|test|validation|valid|val|dev){_ENDS}")
 _WAYS_OUT = (
     'Give each role a corpus of its own ([corpus.NAME] and [corpus."NAME.validation"], each with `source` and '

@@ -23,7 +23,7 @@ START_ANEW = "or leave the loader's state out to start the data anew"
 
 @dataclass(frozen=True)
 class Course:
-    """What a run follows from its last change on."""
+    """The order and the pace that a run has followed since its sources, weights or batches last changed."""
 
     order: Order
     pace: Pace

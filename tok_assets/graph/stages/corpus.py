@@ -66,7 +66,7 @@ class CorpusStage(Stage[Corpus]):
     checks = (Check(no_skipped_records), Check(few_repeated_documents))
 
     def is_current(self, run: Run, name: str, stored: Corpus) -> bool:
-        if stored.tally["repeats"]:  # The first release dropped them here, and listed none.
+        if stored.tally["repeats"]:  # Release 0.1.0 dropped repeats in this stage, and did not list them.
             return False
         return stored.manifest.signature == run.source(name).signature and _has_its_segments(stored)
 
@@ -116,7 +116,7 @@ class CorpusStage(Stage[Corpus]):
         return draft
 
     def tidy(self, run: Run) -> None:
-        held_out.retire_lost_parts(run)
+        held_out.retire_lost_corpora(run)
 
     def load(self, store: Store, name: str) -> Corpus | None:
         manifest = read_record(self.path(store, name) / "manifest", Manifest)

@@ -40,7 +40,7 @@ class CountsStage(ArrayStage):
         return counts_fingerprint(run.input("tokens", name).fingerprint)
 
     def work(self, run: Run, name: str) -> tuple[ArrayFile, float]:
-        return write_counts(run.input("tokens", name), run.store.scratch, run.pool, run.progress)
+        return write_counts(run.input("tokens", name), run.store.scratch, run.pool, run.progress), 0.0
 
     def facts(self, run: Run, name: str, value: ArrayFile) -> dict[str, object]:
         return facts_of_counts(value, [])

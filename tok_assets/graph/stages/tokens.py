@@ -34,8 +34,8 @@ from tok_assets.tokenizer.model import VERY_LARGE_VOCAB_SIZE, Tokenizer
 from tok_assets.training.reader import TokenFile
 
 SAMPLE_DOCS = 8
-SAMPLE_SPACING = 1 << 20  # Beyond two, the sample has a document for each so many tokens.
-SAMPLE_TOKENS = 1 << 16  # So many are read from each sampled document on, and no longer text is encoded again.
+SAMPLE_SPACING = 1 << 20  # The sample has two documents, and one more for every this many tokens.
+SAMPLE_TOKENS = 1 << 16  # This many ids are read for each sampled document. A longer text is not encoded again.
 PREVIEW_TOKENS = 24
 
 
@@ -85,7 +85,7 @@ class TokenFileStage(ArrayStage):
         n_tokens, corpus = value.places["tokens"].length, run.input("curated", name).corpus
         preview = " ".join(map(str, value.read("tokens", 0, min(n_tokens, PREVIEW_TOKENS))))
         facts = {"documents": value.places["docs"].length, "tokens": n_tokens, "preview": preview}
-        facts["bytes dropped"] = lost_bytes(value)
+        facts["bytes dropped"] = lost_bytes(run.input("tokens", name))
         return facts | ({"bytes per token": round(corpus.n_bytes / n_tokens, 3)} if n_tokens else {})
 
     def for_users(self, value: ArrayFile) -> TokenFile:
