@@ -30,7 +30,9 @@ def test_held_out_copies_are_left_out_by_default_and_short_ones_counted(project)
     assert len(project.documents("a")) == 4 and not dropped(project, "a")
 
 
-def test_a_refresh_does_not_hand_a_held_out_copy_to_training(project):
+@pytest.mark.parametrize("settings", [{}, {"keep_held_out_copies": True, "decontaminate": True}])
+def test_a_refresh_does_not_hand_a_held_out_copy_to_training(project, settings):
+    project.configure(curate(**settings)).write({"test.jsonl": jsonl(PAGES[9])})
     project.write({"a.jsonl": jsonl(*PAGES[:3]), "val.jsonl": jsonl(*PAGES[2:6])}).build()
     run = project.write({"val.jsonl": jsonl(*PAGES[3:6])}).refresh()
     assert "1 documents that `val` held out" in str(run.failures["val"])

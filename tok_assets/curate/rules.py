@@ -2,6 +2,8 @@
 
 from tok_assets.curate import contamination, exact, near, own_filter, sample, where
 from tok_assets.curate.rule import Rule, SharedRule
+from tok_assets.curate.settings import CurateSettings
+from tok_assets.sources.settings import ReadSettings
 
 RULES = (
     Rule("sample", lambda read, _: read.sample < 1, sample.not_drawn),
@@ -17,3 +19,12 @@ SHARED_RULES = (
     SharedRule("duplicate", lambda curate: curate.duplicates, exact.duplicates),
     SharedRule("near-duplicate", lambda curate: curate.duplicates == "near", near.near_duplicates),
 )
+
+
+def shared_rules(curate: CurateSettings) -> list[SharedRule]:
+    return [rule for rule in SHARED_RULES if rule.applies(curate)]
+
+
+def held_out_rules(read: ReadSettings, curate: CurateSettings) -> set[str]:
+    """The names of the rules that compare a training corpus with the held-out ones."""
+    return {rule.name for rule in RULES if rule.needs_held_out and rule.applies(read, curate)}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tok_assets.corpus.model import Corpus
 from tok_assets.curate.rule import Context, Drops, Rule
-from tok_assets.curate.rules import RULES, SHARED_RULES
+from tok_assets.curate.rules import RULES, shared_rules
 from tok_assets.errors import UserError, suggestion
 
 
@@ -32,7 +32,7 @@ def select(corpus: Corpus, training: Callable[[], list[Corpus]], context: Contex
     selection = _by_own_rules(corpus, context)
     if corpus.manifest.role == "train":
         context.once("names", lambda: _check_names(context))
-        if any(rule.applies(context.settings) for rule in SHARED_RULES):
+        if shared_rules(context.settings):
             selection = context.once("shared", lambda: _by_shared_rules(training(), context))[corpus.name]
     if not selection.kept.n_docs:
         counts = ", ".join(f"{rule} drops {count:,}" for rule, count in selection.counts.items())
@@ -61,10 +61,9 @@ def _by_shared_rules(corpora: list[Corpus], context: Context) -> dict[str, Selec
     prefer = context.settings.prefer
     corpora = sorted(corpora, key=lambda each: ([*prefer, each.name].index(each.name), each.name))
     selections = [_by_own_rules(corpus, context) for corpus in corpora]
-    for rule in SHARED_RULES:
-        if rule.applies(context.settings):
-            found = rule.find([each.kept for each in selections], context)
-            selections = [each.after(rule.name, drops) for each, drops in zip(selections, found, strict=True)]
+    for rule in shared_rules(context.settings):
+        found = rule.find([each.kept for each in selections], context)
+        selections = [each.after(rule.name, drops) for each, drops in zip(selections, found, strict=True)]
     return {each.kept.name: each for each in selections}
 
 

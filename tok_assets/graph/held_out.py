@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from tok_assets.corpus.build import read_corpus
 from tok_assets.corpus.model import Corpus
+from tok_assets.curate.rules import RULES
 from tok_assets.curate.where import fields_to_store
 from tok_assets.errors import UserError
 from tok_assets.graph.run import Run
@@ -77,7 +78,8 @@ def _find_moves(run: Run) -> Iterator[tuple[str, str, int]]:
     def may_have_gained(name: str) -> bool:
         """A copy that was left out of training comes back once the held-out corpus no longer has it."""
         curated = run.stored("curated", name)
-        return has_changed(name) or bool(curated and "held-out copy" in curated.record.counts)
+        dropped = curated.record.counts if curated else {}
+        return has_changed(name) or any(rule.needs_held_out and rule.name in dropped for rule in RULES)
 
     earlier = {name: file for name in run.store.names() if (file := run.stored("tokens", name))}
     was_trained_on = {name: file for name, file in earlier.items() if file.attributes["split"] == "train"}

@@ -13,6 +13,7 @@ from tok_assets.curate.cache import cache_folder
 from tok_assets.curate.exact import LEAST_COPY_BYTES
 from tok_assets.curate.examples import Example, examples_of
 from tok_assets.curate.rule import Context
+from tok_assets.curate.rules import held_out_rules, shared_rules
 from tok_assets.curate.selection import Selection, select
 from tok_assets.errors import Damaged, UserError
 from tok_assets.graph import held_out
@@ -70,7 +71,7 @@ class CuratedStage(Stage[Curated]):
 
     def brings_along(self, run: Run, names: Collection[str]) -> list[str]:
         roles = {name: _roles(run, name) for name in run.sources}
-        if not self.settings.curate.duplicates and all(roles.get(name, set()) <= {"train"} for name in names):
+        if not shared_rules(self.settings.curate) and all(roles.get(name, set()) <= {"train"} for name in names):
             return []
         return [name for name in run.sources if (each := run.stored("corpus", name)) and each.manifest.role == "train"]
 
@@ -80,9 +81,10 @@ class CuratedStage(Stage[Curated]):
             return False
         others = {other.name: other.version for other in self._others(run, corpus)}
         curate = self.settings.curate
-        if record.n_short_copies or "held-out copy" in record.counts or curate.duplicates or curate.decontaminate:
+        compares_more = shared_rules(curate) or held_out_rules(run.source(name).settings, curate) - {"held-out copy"}
+        if compares_more or record.n_short_copies or "held-out copy" in record.counts:
             return others == record.others
-        return others.items() <= record.others.items()  # Nothing matched, so it is no matter that one is gone.
+        return others.items() <= record.others.items()  # No copy was found, so a corpus that is gone changes nothing.
 
     def why_stale(self, run: Run, name: str, stored: Curated) -> str:
         if stored.record.settings != self._settings_of(run, name):
@@ -141,8 +143,8 @@ class CuratedStage(Stage[Curated]):
         if corpus.manifest.role != "train":
             return []
         curate = self.settings.curate
-        others = _corpora(run, are_held_out=False) if curate.duplicates else []
-        needs_held_out = curate.decontaminate or not curate.keep_held_out_copies
+        others = _corpora(run, are_held_out=False) if shared_rules(curate) else []
+        needs_held_out = held_out_rules(run.source(corpus.name).settings, curate)
         return others + _corpora(run, are_held_out=True) if needs_held_out else others
 
     def publish(self, run: Run, name: str, draft: Curated) -> Curated:
