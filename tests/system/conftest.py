@@ -3,9 +3,13 @@ import shutil
 import pytest
 from inspection import clean_outputs
 from large_builds import SETTINGS
+from processes import PATIENCE_SECONDS, program
+from servers import s3_server
 from support import Project, jsonl, prose
 
 from tok_assets.runtime.pool import INLINE_BYTES
+
+CHROMIUM_FLAGS = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +29,20 @@ def grown(project, large):
     shutil.copy(large[0], project.corpora / "a")
     yield project
     shutil.rmtree(project.root / "data")
+
+
+@pytest.fixture(scope="module")
+def s3_port(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("weed")) as port:
+        yield port
+
+
+@pytest.fixture
+def page():
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = program("chromium", "a browser")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+        page = browser.new_page(viewport={"width": 1800, "height": 1000}, reduced_motion="reduce")
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        yield page

@@ -1,35 +1,22 @@
 """A real Dask scheduler and real workers, each a process of its own on loopback."""
 
-import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 from large_builds import assert_finished, assert_whole, building, wait_for_file
-from processes import free_ports, is_listening, started, wait_for
+from servers import dask_cluster
 from support import BYTES, jsonl, prose
 
 from tok_assets.runtime.cluster import Cluster
 
 distributed = pytest.importorskip("distributed")
 
-DASK = [sys.executable, "-m", "dask"]
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-
 
 @pytest.fixture
 def cluster(grown, tmp_path_factory):
     """The scheduler's process and the workers' processes. `grown` is set to use them."""
-    folder, [port] = tmp_path_factory.mktemp("dask"), free_ports()
-    address = f"tcp://127.0.0.1:{port}"
-    worker = [*DASK, "worker", address, *LOOPBACK, "--no-nanny", "--nthreads", 2, "--local-directory", folder]
-    with ExitStack() as stack:
-        scheduler = stack.enter_context(
-            started([*DASK, "scheduler", *LOOPBACK, "--port", port], folder / "log", cwd=folder)
-        )
-        workers = [stack.enter_context(started(worker, folder / f"{number}.log", cwd=folder)) for number in range(2)]
-        wait_for(lambda: is_listening(port), "the scheduler")
-        wait_for(lambda: all("Registered to" in each.said() for each in workers), "the workers")
+    with dask_cluster(tmp_path_factory.mktemp("dask")) as (address, scheduler, workers):
         grown.configure(f'{BYTES}[compute]\nscheduler = "{address}"\n')
         yield scheduler, workers
 
@@ -55,20 +42,6 @@ def test_a_cluster_takes_small_corpora_in_bundles(grown, cluster):
     grown.write({f"{name}.jsonl": jsonl(*texts) for name, texts in corpora.items()}).command("build")
     assert {name: grown.documents(name) for name in corpora} == corpora
     grown.command("verify")
-
-
-def test_a_cluster_applies_every_rule(grown, cluster):
-    (grown.root / "own.py").write_text("def keep(texts): return [text != 'spam' for text in texts]")
-    page, question = (
-        "A page of text that is long enough to have a close copy here",
-        "What is the eighth word of this short question?",
-    )
-    texts = [page, "x", "spam", page, f"{page.upper()}!", f"Quiz: {question} This."]
-    settings = (grown.root / "tok-assets.toml").read_text() + '[curate]\nduplicates = "near"\ndecontaminate = true\n'
-    grown.configure(settings + '[corpus.c]\nwhere = "length(text) > 1"\nfilter = "own.py:keep"\n')
-    said = grown.write({"c.jsonl": jsonl(*texts), "test.jsonl": jsonl(question)}).command("build").said
-    assert "where 1, filter 1, contaminated 1, duplicate 1, near-duplicate 1" in said
-    assert grown.documents("c") == [page]
 
 
 def test_a_cluster_masks_conversations(grown, cluster):

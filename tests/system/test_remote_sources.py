@@ -16,12 +16,11 @@ import traceback
 import uuid
 import zlib
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from urllib.parse import unquote
 
 import fsspec
 import pytest
-from processes import free_ports, is_listening, program, started, wait_for
+from servers import KEYS
 from support import BYTES, jsonl, prose
 
 from tok_assets import UserError
@@ -33,29 +32,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-KEYS = {"key": "test", "secret": "test"}
-PUBLIC = ["Read:public", "List:public"]  # What anyone may do with the bucket of that name.
 PAGE = 1000  # Keys in one S3 listing.
-
-
-@pytest.fixture(scope="module")
-def s3_port(tmp_path_factory):
-    pytest.importorskip("s3fs")
-    weed, folder = program("weed", "SeaweedFS, an S3 server"), tmp_path_factory.mktemp("weed")
-    identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test"}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity, {"name": "anonymous", "actions": PUBLIC}]}))
-    flags = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
-    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=16"]
-    options += ["-dir=.", "-volume.max=100", "-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.peers=none"]
-    command = [weed, "server", *options, *(f"{flag}={port}" for flag, port in ports.items())]
-    with started(command, folder / "weed.log", cwd=folder, env=os.environ | {"HOME": str(folder)}) as server:
-        wait_for(lambda: is_listening(ports["-s3.port"]) or server.poll() is not None, "the S3 server")
-        assert server.poll() is None, server.said()
-        yield ports["-s3.port"]
-    for port in ports.values():
-        for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):  # It makes these whatever its folder is.
-            leftover.unlink()
 
 
 @pytest.fixture

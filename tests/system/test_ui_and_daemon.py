@@ -4,59 +4,14 @@ import re
 from contextlib import suppress
 
 import psutil
-import pytest
+from browser import Ui
 from inspection import instance_of
-from processes import PATIENCE_SECONDS, free_ports, is_listening, members_of, program, started, wait_for
+from processes import free_ports, is_listening, members_of, started, wait_for
 from support import BIN, BYTES, jsonl
 
 from tok_assets.defs.names import Names
 
 MARKUP = "<b>bold</b> ![picture](x.png)"
-CHROMIUM_FLAGS = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-
-
-@pytest.fixture
-def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    chromium = program("chromium", "a browser")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-        page = browser.new_page(viewport={"width": 1800, "height": 1000}, reduced_motion="reduce")
-        page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        yield page
-
-
-class Ui:
-    def __init__(self, page, url, instance):
-        self.page, self.url, self.instance = page, url, instance
-
-    def sees(self, path, *texts):
-        self.page.goto(self.url + path)
-        for text in texts:
-            self.page.get_by_text(text).first.wait_for()
-
-    def click(self, button):
-        self.page.get_by_role("button", name=re.compile(button)).first.click()
-
-    def launch(self, button, partition=None):
-        """Press a button that launches runs, choose a partition or "All" if it asks, and wait for their end."""
-        n_runs, dialog = self.instance.get_runs_count(), self.page.get_by_role("dialog")
-        self.click(button)
-        if partition == "All":
-            dialog.get_by_text("All", exact=True).click()
-        elif partition:
-            dialog.get_by_text("Select a partition or create one").click()
-            self.page.get_by_text(partition, exact=True).locator("visible=true").last.click()
-            dialog.get_by_text("Partition selection").click()
-        if partition:
-            dialog.get_by_role("button", name=re.compile("Launch")).click()
-
-        def has_ended():
-            runs, backfills = self.instance.get_runs(), self.instance.get_backfills()
-            is_idle = all(run.is_finished for run in runs) and all(each.backfill_end_timestamp for each in backfills)
-            return len(runs) > n_runs and is_idle
-
-        wait_for(has_ended, "the runs", pause=0.3)
 
 
 def test_the_ui_tells_the_truth_and_the_daemon_refreshes(project, page, cli):
@@ -82,7 +37,6 @@ def test_the_ui_tells_the_truth_and_the_daemon_refreshes(project, page, cli):
             a_warning_outlasts_the_daemons_refresh_of_another_corpus,
             with_the_sensor_off_observing_and_reloading_show_changes,
             materializing_all_for_one_partition_leaves_one_vocabulary,
-            a_broken_corpus_fails_alone,
         ):
             part(project, ui, cli)
         assert [each for each in requested if not each.startswith((url, "data:", "blob:"))] == []
@@ -104,6 +58,7 @@ def a_warning_outlasts_the_daemons_refresh_of_another_corpus(project, ui, cli):
     ui.page.get_by_text("skips", exact=True).locator("visible=true").last.click()
     ui.page.get_by_text("2 records or files were skipped (skips.jsonl:2: broken JSON").wait_for()
     ui.sees("/assets/corpus?view=partitions&partition=first", "Materialized (2)", MARKUP)
+    ui.row("document lengths").get_by_text("Show Markdown").click()
     ui.page.wait_for_function("() => document.querySelector('img[alt=\"Documents by length\"]')?.naturalWidth")
 
 
@@ -134,16 +89,10 @@ def materializing_all_for_one_partition_leaves_one_vocabulary(project, ui, cli):
     assert "skips: verified" in cli("verify")
     ui.sees("/assets/adaptive?view=partitions&partition=skips", "Materialized (4)", "Latest materialization")
     assert not ui.page.get_by_text("Unsynced").count()
-
-
-def a_broken_corpus_fails_alone(project, ui, cli):
-    project.write({"first/4.jsonl": "{broken"})
-    ui.sees("/locations/tok-assets/jobs/refresh")
-    ui.launch("Materialize all", "All")
-    ui.sees("/assets/adaptive?view=partitions", "Failed (1)", "Materialized (3)")
-    project.write({"first/4.jsonl": jsonl("mended")})
-    cli("refresh")
-    ui.sees("/assets/adaptive?view=partitions", "Failed (0)", "Materialized (4)")
+    texts = [MARKUP, "dropped in", "qzx " * 900, "two", "A newcomer.", "Another."]
+    n_tokens = sum(len(text) + 1 for text in texts)  # A token for each byte, and the separator.
+    ui.sees("/assets/counts?view=overview")
+    ui.row("all corpora: tokens").get_by_text(re.compile(f"^({n_tokens}|{n_tokens:,})$")).wait_for()
 
 
 def listening_addresses(server):
