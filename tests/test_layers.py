@@ -9,6 +9,7 @@ LAYERS = [
     "errors",
     "runtime",
     "hdf5",
+    "ranges",
     "sources",
     "corpus",
     "curate",

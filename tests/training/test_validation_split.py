@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from training_files import SEP, as_lists, corpora, numbered, quick, start_tokens, stream, write_file
 
 from tok_assets.errors import UserError
+from tok_assets.ranges import expand
 from tok_assets.training import split
-from tok_assets.training.ranges import expand
 
 
 def stream_of(documents):

@@ -4,11 +4,11 @@ import numpy as np
 import numpy.typing as npt
 
 from tok_assets.errors import UserError
+from tok_assets.hdf5.layout import Int64s
 
 DIV_VALUE = 4  # torch's default: each tail cluster works at a quarter of the width of the one before.
 WIDTH = 1024
 
-Int64s = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float64]
 
 

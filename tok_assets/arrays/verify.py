@@ -75,13 +75,12 @@ def compare_arrays(
 
 def first_change(corpus: Corpus, tokens: ArrayFile) -> str:
     """Say where the corpus first differs from the file, in words that can follow "is out of date"."""
-    first_doc, n_stored = 0, tokens.places["hashes"].length
-    for part in corpus.manifest.parts:
-        stored = tokens.read("hashes", min(first_doc, n_stored), min(first_doc + part.n_docs, n_stored))
-        if (at := _first_difference(stored, part.index(corpus.folder)["hash"])) is not None:
+    n_stored = tokens.places["hashes"].length
+    for first_doc, index in zip(corpus.starts.tolist(), corpus.indexes(), strict=False):
+        stored = tokens.read("hashes", min(first_doc, n_stored), min(first_doc + len(index), n_stored))
+        if (at := _first_difference(stored, index["hash"])) is not None:
             return f", from {_named(corpus, first_doc + at)} on"
-        first_doc += part.n_docs
-    return f": its source ends before document {first_doc}" if first_doc < n_stored else ""
+    return f": its source ends before document {corpus.n_docs}" if corpus.n_docs < n_stored else ""
 
 
 def compare_task(encoding: Encoding, adaptive: ArrayFile | None, task: Ready) -> tuple[Int64s, int] | Mismatch:
@@ -108,8 +107,8 @@ def _compare_headers(attributes: dict[str, object], tokenizer: Tokenizer, files:
         expected["adaptive"] = adaptive_attributes(files["tokens"], files["rank_map"])
         if not all(np.array_equal(adaptive[name], files["rank_map"][name]) for name in ("map", "inverse", "cutoffs")):
             raise DamagedFile(adaptive.path, "does not hold the rank map")
-    for asset, wanted in expected.items():
-        file = files[asset]
+    for stage, wanted in expected.items():
+        file = files[stage]
         if not wanted.items() <= file.attributes.items() or not tokenizer.matches(file["tokenizer"].tobytes()):
             raise DamagedFile(file.path, "has wrong attributes or a wrong tokenizer")
 

@@ -15,6 +15,7 @@ import numpy as np
 from tok_assets.corpus import segments
 from tok_assets.corpus.segments import Groups, Index, Segment, Span
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.ranges import offsets
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.sources.documents import BORDER, Document, Texts
 from tok_assets.sources.listing import File
@@ -126,12 +127,10 @@ class Corpus:
         """The corpus less the documents with these rising numbers. A part that loses none keeps its digest."""
         if not len(numbers):
             return self
-        parts, start = [], 0
-        for part in self.manifest.parts:
-            low, high = numbers.searchsorted([start, start + part.n_docs])
+        parts, cuts = [], numbers.searchsorted(self.starts)
+        for part, start, low, high in zip(self.manifest.parts, self.starts, cuts, cuts[1:], strict=False):
             if high - low < part.n_docs:
                 parts.append(part.without(self.folder, numbers[low:high] - start) if high > low else part)
-            start += part.n_docs
         return self.with_parts(parts)
 
     @property
@@ -144,12 +143,23 @@ class Corpus:
         return bool(self.manifest.tally.get("conversations"))
 
     @functools.cached_property
+    def starts(self) -> Int64s:
+        """The number of each part's first document, and then the number of documents."""
+        return offsets([part.n_docs for part in self.manifest.parts])
+
+    @property
     def n_docs(self) -> int:
-        return sum(part.n_docs for part in self.manifest.parts)
+        return int(self.starts[-1])
 
     @functools.cached_property
     def n_bytes(self) -> int:
         return sum(part.n_bytes for part in self.manifest.parts)
+
+    def indexes(self) -> Iterator[Index]:
+        return (part.index(self.folder) for part in self.manifest.parts)
+
+    def spans(self) -> list[Span]:
+        return [span for part in self.manifest.parts for span in part.spans]
 
     def segments(self) -> Iterator[Segment]:
         return (segment for group in self.manifest.groups.values() for segment in group)
@@ -171,8 +181,7 @@ class Corpus:
 
     def document(self, number: int, max_bytes: int | None = None) -> Document:
         """Document `number`, from 0, or its first `max_bytes`."""
-        for part in self.manifest.parts:
-            if 0 <= number < part.n_docs:
-                return part.document(self.folder, number, max_bytes)
-            number -= part.n_docs
-        raise IndexError("no such document")
+        if not 0 <= number < self.n_docs:
+            raise IndexError("no such document")
+        at = int(self.starts.searchsorted(number, "right")) - 1
+        return self.manifest.parts[at].document(self.folder, number - int(self.starts[at]), max_bytes)

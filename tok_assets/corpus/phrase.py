@@ -10,8 +10,8 @@ import numpy as np
 from tok_assets.hdf5.layout import Int64s
 
 LAST_CASED = 0x1E943  # No later character has an upper and a lower case.
-SPARSE = 64  # Once fewer than one place in so many is left, it is quicker to look at those places alone.
-SAMPLE_STEP = 251  # Every so many bytes are counted, to learn which of the phrase's characters are rare here.
+SPARSE = 64  # Once under 1/64 of the places are left, it is quicker to look at those alone.
+SAMPLE_STEP = 251  # One byte in this many is counted, to learn which of the phrase's characters are rare here.
 
 
 class Phrase(NamedTuple):
@@ -25,10 +25,8 @@ class Phrase(NamedTuple):
             cases.get(other.casefold(), []).append(other)
         characters, n_bytes = [], 0
         for character in text:
-            spellings, size = (
-                {each.encode() for each in [character, *cases[character.casefold()]]},
-                len(character.encode()),
-            )
+            size = len(character.encode())
+            spellings = {each.encode() for each in [character, *cases[character.casefold()]]}
             characters.append((n_bytes, [spelling for spelling in spellings if len(spelling) == size]))
             n_bytes += size
         return cls(characters, n_bytes)
@@ -53,10 +51,5 @@ def _bytes_after(data: Any, places: Int64s, offset: int) -> Any:
 
 def _is_spelled(bytes_at: Callable[[int], Any], offset: int, spellings: list[bytes]) -> Any:
     """For each place, whether one of the spellings stands `offset` bytes after it."""
-    return functools.reduce(
-        operator.or_,
-        (
-            functools.reduce(operator.and_, (bytes_at(at) == byte for at, byte in enumerate(spelling, offset)))
-            for spelling in spellings
-        ),
-    )
+    bytes_agree = ((bytes_at(at) == byte for at, byte in enumerate(spelling, offset)) for spelling in spellings)
+    return functools.reduce(operator.or_, (functools.reduce(operator.and_, each) for each in bytes_agree))

@@ -13,6 +13,7 @@ from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.phrase import Phrase
 from tok_assets.corpus.segments import Span
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.ranges import offsets
 from tok_assets.runtime.pool import Pool
 from tok_assets.sources.conversations import words_of
 from tok_assets.sources.documents import BORDER
@@ -26,7 +27,7 @@ class Match(NamedTuple):
     number: int
     file: str
     line: int  # Where the document starts.
-    n_lines_before: int  # So many line ends stand in the document before the match.
+    n_lines_before: int  # The line ends that stand in the document before the match.
     text: tuple[str, str, str]  # A little of what stands before it, the match itself, and a little of what follows.
 
 
@@ -42,7 +43,7 @@ class Found(NamedTuple):
 class Query(NamedTuple):
     phrase: Phrase
     in_json: Phrase  # As a stored conversation spells it.
-    most: int  # Of the matches to describe.
+    most: int  # How many matches to describe.
 
     @classmethod
     def of(cls, text: str, most: int, *, ignore_case: bool) -> "Query":
@@ -52,13 +53,11 @@ class Query(NamedTuple):
 
 
 def search(corpus: Corpus, query: Query, pool: Pool) -> Found:
-    spans, n_docs = [], 0
-    for span in (span for part in corpus.manifest.parts for span in part.spans):
-        spans.append((span, n_docs))
-        n_docs += span.n_kept
+    spans = corpus.spans()
+    numbered = list(zip(spans, offsets([span.n_kept for span in spans]).tolist(), strict=False))
     pool.expect(corpus.n_bytes)
     task = functools.partial(search_task, corpus.folder, corpus.holds_conversations, query)
-    results = pool.map(task, pool.in_tasks(spans, lambda each: each[0].text_bytes))
+    results = pool.map(task, pool.in_tasks(numbered, lambda each: each[0].text_bytes))
     return functools.reduce(lambda found, more: found.followed_by(more, query.most), results, Found())
 
 
@@ -76,7 +75,7 @@ def _in_span(folder: Path, span: Span, first_number: int, is_chat: bool, query: 
     kept = np.arange(span.n_docs)[segments.kept_of(span)]
     sizes = index["size"].astype(np.int64)
     starts, sizes = (np.cumsum(sizes + len(BORDER)) - sizes)[kept], sizes[kept]
-    counts, offsets = _count(folder, span, starts, sizes, query.in_json if is_chat else query.phrase)
+    counts, earliest = _count(folder, span, starts, sizes, query.in_json if is_chat else query.phrase)
 
     def read(at: int, start: int, stop: int) -> bytes:
         first = int(starts[at]) - len(BORDER)
@@ -88,24 +87,24 @@ def _in_span(folder: Path, span: Span, first_number: int, is_chat: bool, query: 
         if is_chat:  # The JSON has keys and roles too, so what its messages say is searched once more.
             words = words_of(text(0, int(sizes[at])))
             text, places = functools.partial(_slice, words), query.phrase.places(words)
-            counts[at], offsets[at] = len(places), next(iter(places), 0)
+            counts[at], earliest[at] = len(places), next(iter(places), 0)
         if counts[at] and len(matches) < query.most:
             origin = segments.origin(span, index, names, int(kept[at]))
-            matches.append(Match(first_number + at, *origin, *_around(text, int(offsets[at]), query.phrase.n_bytes)))
+            matches.append(Match(first_number + at, *origin, *_around(text, int(earliest[at]), query.phrase.n_bytes)))
     return Found(int(counts.sum()), int(np.count_nonzero(counts)), tuple(matches))
 
 
 def _count(folder: Path, span: Span, starts: Int64s, sizes: Int64s, phrase: Phrase) -> tuple[Int64s, Int64s]:
     """For each of the documents at `starts`, how many matches it has, and the offset of its first."""
-    counts, offsets = np.zeros_like(starts), np.zeros_like(starts)
+    counts, earliest = np.zeros_like(starts), np.zeros_like(starts)
     for places in _places(folder, span, phrase):
         low, high = (starts + sizes).searchsorted(places[0]), starts.searchsorted(places[-1], "right")
         firsts = places.searchsorted(starts[low:high])
         more = np.maximum(places.searchsorted(starts[low:high] + sizes[low:high] - phrase.n_bytes, "right") - firsts, 0)
         is_first = (more > 0) & (counts[low:high] == 0)
-        offsets[low:high][is_first] = places[firsts[is_first]] - starts[low:high][is_first]
+        earliest[low:high][is_first] = places[firsts[is_first]] - starts[low:high][is_first]
         counts[low:high] += more
-    return counts, offsets
+    return counts, earliest
 
 
 def _places(folder: Path, span: Span, phrase: Phrase) -> Iterator[Int64s]:

@@ -35,7 +35,7 @@ Index = npt.NDArray[Any]
 
 
 def max_part_bytes() -> int:
-    """A longer document is a part of its own, and is encoded in sections."""
+    """A longer document is a part of its own, and is encoded in pieces."""
     return 4 * PART_BYTES
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from tok_assets.corpus.model import Corpus, Part
-from tok_assets.curate.rule import Context, Drops, starts_of
+from tok_assets.curate.rule import Context, Drops
 from tok_assets.runtime.files import random_name
 
 CHECKSUM_BYTES = 8
@@ -28,9 +28,8 @@ def drops_by_part(
 ) -> Drops:
     """For a rule whose `work` returns the numbers, as int64, of the documents that a part loses."""
     paths = cached_by_part([corpus], context, label, key, work, name_of)
-    starts = starts_of([part.n_docs for part in corpus.manifest.parts])
     found = (np.frombuffer(content_of(path), np.int64) for path in paths)
-    return Drops(np.concatenate([start + numbers for start, numbers in zip(starts, found, strict=False)]))
+    return Drops(np.concatenate([start + numbers for start, numbers in zip(corpus.starts, found, strict=False)]))
 
 
 def cached_by_part(

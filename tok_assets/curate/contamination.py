@@ -9,10 +9,11 @@ from tok_assets.corpus.model import Corpus, Part
 from tok_assets.curate import words
 from tok_assets.curate.cache import cached_by_part, content_of
 from tok_assets.curate.exact import distinct, repeats_across
-from tok_assets.curate.hash_set import Hashes, HashSet
-from tok_assets.curate.rule import Context, Drops, starts_of
+from tok_assets.curate.hash_set import HashSet
+from tok_assets.curate.rule import Context, Drops
 from tok_assets.curate.words import words_of_part
-from tok_assets.hdf5.layout import Int64s
+from tok_assets.hdf5.layout import Hashes, Int64s
+from tok_assets.ranges import offsets
 from tok_assets.runtime.files import random_name
 from tok_assets.runtime.fingerprints import fingerprint
 
@@ -32,15 +33,14 @@ def contaminated(corpus: Corpus, context: Context) -> Drops:
     search = functools.partial(_search_part, index, table.ngram, table.overlap)
     paths = cached_by_part([corpus], context, "Decontaminating", key, search)
     found = [np.frombuffer(content_of(path), np.int64).reshape(2, -1) for path in paths]
-    starts = starts_of([part.n_docs for part in corpus.manifest.parts])
-    numbers = np.concatenate([start + each[0] for start, each in zip(starts, found, strict=False)])
+    numbers = np.concatenate([start + each[0] for start, each in zip(corpus.starts, found, strict=False)])
     return Drops(numbers, np.concatenate([each[1] for each in found]), held_out)
 
 
 def _write_index(held_out: list[Corpus], context: Context) -> Path:
     """A folder with the sorted n-grams, the document that holds each, and each document's number of them."""
     parts = [(corpus.folder, part) for corpus in held_out for part in corpus.manifest.parts]
-    starts, n = starts_of([part.n_docs for _, part in parts]), context.settings.ngram
+    starts, n = offsets([part.n_docs for _, part in parts]), context.settings.ngram
     pieces = list(context.pool.map(functools.partial(_ngrams_of_part, n), parts))
     keys = np.concatenate([hashes for hashes, _ in pieces])
     holders = np.concatenate([start + docs for start, (_, docs) in zip(starts, pieces, strict=False)])

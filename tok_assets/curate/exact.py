@@ -6,9 +6,9 @@ import numpy as np
 import numpy.typing as npt
 
 from tok_assets.corpus.model import Corpus
-from tok_assets.curate.hash_set import Hashes, HashSet
+from tok_assets.curate.hash_set import HashSet
 from tok_assets.curate.rule import Context, Drops, by_corpus
-from tok_assets.hdf5.layout import Int64s
+from tok_assets.hdf5.layout import Hashes, Int64s
 
 LEAST_COPY_BYTES = 200  # A shorter text, such as a heading, is in both sets by chance.
 
@@ -47,16 +47,14 @@ def held_out_copies(corpus: Corpus, context: Context) -> Drops:
         return HashSet.of(first[order]), order, second[order]
 
     held_out, originals, second = context.once("held-out hashes", sort_held_out)
-    numbers, matches, start, n_short = [], [], 0, 0
-    for part in corpus.manifest.parts:
-        index = part.index(corpus.folder)
+    numbers, matches, n_short = [], [], 0
+    for start, index in zip(corpus.starts, corpus.indexes(), strict=False):
         found, places = held_out.find(index["hash"])
         is_copy = index["second_hash"][found] == second[places]
         goes = is_copy & (index["size"][found] >= LEAST_COPY_BYTES)
         numbers.append(start + found[goes])
         matches.append(originals[places[goes]])
         n_short += int(is_copy.sum() - goes.sum())
-        start += part.n_docs
     return Drops(np.concatenate(numbers), np.concatenate(matches), context.held_out, n_short)
 
 
@@ -64,9 +62,8 @@ def repeated_share(corpus: Corpus) -> float:
     """The share of documents that repeat an earlier one. A large corpus is sampled by hash, so copies stay together."""
     limit = np.uint64(((1 << 64) - 1) // (corpus.n_docs // _SAMPLE_DOCS + 1))
     sample, n_sampled = [np.empty(0, np.uint64)], 0
-    for part in corpus.manifest.parts:
-        hashes = part.index(corpus.folder)["hash"]
-        hashes = hashes[hashes <= limit]
+    for index in corpus.indexes():
+        hashes = index["hash"][index["hash"] <= limit]
         n_sampled += len(hashes)
         sample.append(distinct(hashes))
     return 1 - len(distinct(np.concatenate(sample))) / n_sampled if n_sampled else 0.0
@@ -81,7 +78,7 @@ def distinct(hashes: npt.NDArray[Any]) -> npt.NDArray[Any]:
 def _hashes(corpora: list[Corpus]) -> tuple[Hashes, npt.NDArray[np.uint32]]:
     n_docs, start = sum(corpus.n_docs for corpus in corpora), 0
     first, second = np.empty(n_docs, np.uint64), np.empty(n_docs, np.uint32)
-    for index in (part.index(corpus.folder) for corpus in corpora for part in corpus.manifest.parts):
+    for index in (index for corpus in corpora for index in corpus.indexes()):
         first[start : start + len(index)], second[start : start + len(index)] = index["hash"], index["second_hash"]
         start += len(index)
     return first, second
@@ -91,10 +88,9 @@ def _among(corpora: list[Corpus], wanted: HashSet) -> tuple[Int64s, Hashes, npt.
     """The numbers and both hashes of the documents whose first hash is wanted."""
     pieces, start = [(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.uint32))], 0
     for corpus in corpora if len(wanted.keys) else ():
-        for part in corpus.manifest.parts:
-            index = part.index(corpus.folder)
+        for index in corpus.indexes():
             found = wanted.find(index["hash"])[0]
             pieces.append((start + found, index["hash"][found], index["second_hash"][found]))
-            start += part.n_docs
+            start += len(index)
     numbers, first, second = map(np.concatenate, zip(*pieces, strict=True))
     return numbers, first, second

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import msgspec
 
 from tok_assets.corpus.model import Corpus
-from tok_assets.curate.rule import starts_of
 from tok_assets.curate.selection import Verdict
 from tok_assets.errors import printable
+from tok_assets.ranges import offsets
 from tok_assets.sources.conversations import words_of
 
 N_EXAMPLES = 3  # For each rule.
 EXCERPT_CHARACTERS = 400
-LEAD_CHARACTERS = 60  # So much is shown before the words that a long document shares with its match.
+LEAD_CHARACTERS = 60  # This much is shown before the words that a long document shares with its match.
 LOOK_BYTES = 1 << 20  # Those words are looked for this far.
 
 
@@ -34,7 +34,7 @@ def examples_of(verdicts: Sequence[Verdict]) -> list[Example]:
     """For each rule, documents spread evenly over those that it drops."""
     examples = []
     for rule, corpus, drops in (verdict for verdict in verdicts if len(verdict.drops.numbers)):
-        starts = starts_of([each.n_docs for each in drops.among])
+        starts = offsets([each.n_docs for each in drops.among])
         for at in sorted({step * len(drops.numbers) // N_EXAMPLES for step in range(N_EXAMPLES)}):
             match = None
             if drops.matches is not None:

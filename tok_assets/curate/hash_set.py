@@ -5,9 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.hdf5.layout import Int64s
-
-Hashes = npt.NDArray[np.uint64]
+from tok_assets.hdf5.layout import Hashes, Int64s
 
 
 class HashSet(NamedTuple):
@@ -30,6 +28,11 @@ class HashSet(NamedTuple):
         places = self.keys.searchsorted(hashes[found])
         is_key = self.keys.take(places, mode="clip") == hashes[found]
         return found[is_key], places[is_key]
+
+    def has(self, hashes: Hashes) -> npt.NDArray[np.bool_]:
+        is_key = np.zeros(len(hashes), np.bool_)
+        is_key[self.find(hashes)[0]] = True
+        return is_key
 
     def _passing(self, hashes: Hashes, table: int) -> Int64s:
         places, masks = self._places(hashes, table)

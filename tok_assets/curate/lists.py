@@ -13,11 +13,11 @@ import xxhash
 from tok_assets.corpus import segments
 from tok_assets.corpus.model import Corpus, Part
 from tok_assets.curate.fields import field_columns, kinds_of, origin_columns
-from tok_assets.curate.rule import starts_of
 from tok_assets.curate.selection import Verdict
 from tok_assets.curate.where import ORIGIN
 from tok_assets.errors import printable
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.ranges import offsets
 from tok_assets.runtime.pool import batched
 
 ROWS_AT_ONCE = 1 << 17
@@ -72,8 +72,8 @@ def _origins(corpora: Sequence[Corpus], numbers: Int64s) -> tuple[pa.Array, pa.A
 
 def _by_span(corpora: Sequence[Corpus], numbers: Int64s) -> Iterator[tuple[Corpus, segments.Span, slice, Int64s]]:
     """Each span that holds some of the rising numbers, which of them, and their places among its kept documents."""
-    spans = [(corpus, span) for corpus in corpora for part in corpus.manifest.parts for span in part.spans]
-    starts = starts_of([span.n_kept for _, span in spans])
+    spans = [(corpus, span) for corpus in corpora for span in corpus.spans()]
+    starts = offsets([span.n_kept for _, span in spans])
     cuts = numbers.searchsorted(starts)
     for at in np.flatnonzero(np.diff(cuts)):
         wanted = slice(cuts[at], cuts[at + 1])

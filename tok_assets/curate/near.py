@@ -18,10 +18,11 @@ from tok_assets.corpus.model import Corpus, Part
 from tok_assets.curate import words
 from tok_assets.curate.cache import CHECKSUM_BYTES, cached_by_part
 from tok_assets.curate.exact import distinct
-from tok_assets.curate.hash_set import Hashes, HashSet
-from tok_assets.curate.rule import Context, Drops, by_corpus, starts_of
+from tok_assets.curate.hash_set import HashSet
+from tok_assets.curate.rule import Context, Drops, by_corpus
 from tok_assets.curate.words import Words, words_of_part
-from tok_assets.hdf5.layout import Int64s
+from tok_assets.hdf5.layout import Hashes, Int64s
+from tok_assets.ranges import offsets
 from tok_assets.runtime.fingerprints import fingerprint
 
 NGRAM = 5
@@ -64,7 +65,7 @@ def near_duplicates(corpora: list[Corpus], context: Context) -> list[Drops]:
     n_bands = 16 if similarity >= 0.75 else 32  # Shorter bands let less similar pairs become candidates.
     key, sign = fingerprint(words.VERSION, n_bands), functools.partial(_sign_part, n_bands)
     paths = cached_by_part(corpora, context, "Signing", key, sign)
-    starts = starts_of([part.n_docs for corpus in corpora for part in corpus.manifest.parts])
+    starts = offsets([part.n_docs for corpus in corpora for part in corpus.manifest.parts])
     signatures, matches = Signatures(paths, starts, n_bands), np.full(starts[-1], starts[-1])
     for first in range(0, n_bands, BANDS_AT_ONCE):
         compare = functools.partial(_similar_in_band, signatures, similarity, np.packbits(matches < starts[-1]))

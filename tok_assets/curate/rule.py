@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tok_assets.corpus.model import Corpus
 from tok_assets.curate.settings import CurateSettings
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.ranges import offsets
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Progress
 from tok_assets.sources.discovery import Source
@@ -54,14 +53,9 @@ class SharedRule(NamedTuple):
     find: Callable[[list[Corpus], Context], list[Drops]]
 
 
-def starts_of(sizes: Sequence[int] | Int64s) -> Int64s:
-    """Where each of several stretches starts, and where the last one ends."""
-    return np.append(0, np.cumsum(sizes, dtype=np.int64))
-
-
 def by_corpus(corpora: list[Corpus], numbers: Int64s, matches: Int64s) -> list[Drops]:
     """Divide rising numbers that count through all the corpora."""
-    starts = starts_of([corpus.n_docs for corpus in corpora])
+    starts = offsets([corpus.n_docs for corpus in corpora])
     cuts = numbers.searchsorted(starts)
     return [
         Drops(numbers[low:high] - start, matches[low:high], corpora)

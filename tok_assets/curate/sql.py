@@ -74,10 +74,8 @@ def _fields_in(where: str) -> Iterator[str]:
         if (node["class"] == "FUNCTION" and is_changing) or _KEYWORDS.fullmatch(name):
             raise refusal(where, f"{name} is not repeatable. Write a fixed date, or set `sample` for a random share")
         path = node.get("column_names")
-        if (
-            node["class"] == "FUNCTION" and node.get("schema") != "main"
-        ):  # In `text.lower()`, `text` parses as a schema.
-            path = node["qualified_name"]["path"][:-1]
+        if node["class"] == "FUNCTION" and node.get("schema") != "main":
+            path = node["qualified_name"]["path"][:-1]  # In `text.lower()`, `text` parses as a schema.
         if path and path[0].lower() not in variables:
             field = ".".join(path)
             yield field.lower() if field.lower() in ("text", "path") else field

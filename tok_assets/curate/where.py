@@ -10,8 +10,9 @@ import numpy as np
 from tok_assets.corpus.model import Corpus, Part
 from tok_assets.curate import sql
 from tok_assets.curate.cache import drops_by_part
-from tok_assets.curate.rule import Context, Drops, starts_of
+from tok_assets.curate.rule import Context, Drops
 from tok_assets.curate.words import readable
+from tok_assets.ranges import offsets
 from tok_assets.runtime.fingerprints import fingerprint
 from tok_assets.sources.documents import BORDER
 from tok_assets.sources.settings import ReadSettings
@@ -55,9 +56,9 @@ def _judge_part(where: str, needs_text: bool, kinds: "Kinds", folder: Path, part
             columns["path"] = origin_columns(folder, part)["file"]
         if needs_text:
             texts = readable(part.read(folder)[0])
-            starts = starts_of(texts.sizes + len(BORDER))
-            offsets = np.stack([starts, starts + len(BORDER)], axis=1).ravel()[:-1]
-            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(texts.data)]
+            starts = offsets(texts.sizes + len(BORDER))
+            borders = np.stack([starts, starts + len(BORDER)], axis=1).ravel()[:-1]
+            buffers = [None, pa.py_buffer(borders), pa.py_buffer(texts.data)]
             with_borders = pa.Array.from_buffers(pa.large_string(), 2 * part.n_docs, buffers)
             columns["text"] = with_borders.take(np.arange(1, 2 * part.n_docs, 2))
         connection.register("documents", pa.table(_nested(columns) or {"": pa.nulls(part.n_docs)}))

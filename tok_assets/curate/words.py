@@ -13,9 +13,8 @@ import numpy.typing as npt
 
 from tok_assets.corpus import segments
 from tok_assets.corpus.model import Part
-from tok_assets.curate.hash_set import Hashes
-from tok_assets.curate.rule import starts_of
-from tok_assets.hdf5.layout import Int64s
+from tok_assets.hdf5.layout import Hashes, Int64s
+from tok_assets.ranges import offsets
 from tok_assets.sources import conversations
 from tok_assets.sources.documents import BORDER, Texts
 
@@ -74,7 +73,7 @@ def readable(texts: Texts) -> Texts:
 
 
 def words_of_texts(texts: Texts) -> Iterator[Words]:
-    borders, first = starts_of(texts.sizes + len(BORDER)), 0
+    borders, first = offsets(texts.sizes + len(BORDER)), 0
     while first < len(texts.sizes):
         stop = min(int(borders.searchsorted(borders[first] + SLICE_BYTES)), len(texts.sizes))
         inside = borders[first : stop + 1] - borders[first]

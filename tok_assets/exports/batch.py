@@ -14,8 +14,8 @@ import numpy as np
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.ranges import offsets
 from tok_assets.runtime.page_cache import read_scattered
-from tok_assets.training.ranges import offsets
 from tok_assets.training.reader import TokenFile
 
 Result = TypeVar("Result")

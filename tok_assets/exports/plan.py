@@ -7,12 +7,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from tok_assets import ranges
 from tok_assets.errors import UserError, listing
 from tok_assets.exports.formats import Format
 from tok_assets.exports.settings import ExportOptions
 from tok_assets.exports.split import BATCH_DOCS, Split
 from tok_assets.hdf5.layout import Int64s
-from tok_assets.training import ranges
 from tok_assets.training.mixture import apportion, plan_mixture
 from tok_assets.training.reader import VALIDATION_SHARE, Documents, TokenFile
 from tok_assets.training.settings import MOST_TOKENS, MixSettings

@@ -12,11 +12,11 @@ from operator import itemgetter
 
 import numpy as np
 
+from tok_assets import ranges
 from tok_assets.exports.batch import Batch, read_ahead
 from tok_assets.exports.report import Taken
 from tok_assets.hdf5.layout import Int64s
-from tok_assets.training import ranges
-from tok_assets.training.ranges import expand, offsets
+from tok_assets.ranges import expand, offsets
 from tok_assets.training.reader import Documents, TokenFile
 from tok_assets.training.shuffle import shuffled
 
@@ -107,7 +107,7 @@ class Split:
 
     def _batches_of_runs(self) -> Iterator[Batch]:
         files = [draws.corpus.file for draws in self._draws]
-        borders = offsets(np.array([draws.count for draws in self._draws]))
+        borders = offsets([draws.count for draws in self._draws])
         n_draws, n_batches = int(borders[-1]), -(-self.n_docs // BATCH_DOCS)
         for picks in ranges.batches(n_draws, -(-n_draws // n_batches)):
             if self._seed is not None:

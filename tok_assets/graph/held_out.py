@@ -18,8 +18,7 @@ from tok_assets.curate.where import fields_to_store
 from tok_assets.errors import UserError
 from tok_assets.graph.run import Run
 from tok_assets.hdf5.file import ArrayFile
-
-Hashes = npt.NDArray[np.uint64]
+from tok_assets.hdf5.layout import Hashes
 
 SCAN_DOCS = 1 << 20
 
@@ -113,7 +112,7 @@ def _found(wanted: Hashes, batches: Iterator[Hashes]) -> npt.NDArray[np.bool_]:
 
 
 def _hashes_of_corpus(corpus: Corpus) -> Iterator[Hashes]:
-    return (part.index(corpus.folder)["hash"] for part in corpus.manifest.parts)
+    return (index["hash"] for index in corpus.indexes())
 
 
 def _hashes_of_file(file: ArrayFile) -> Iterator[Hashes]:

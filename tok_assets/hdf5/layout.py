@@ -18,6 +18,7 @@ MASKED_FORMAT_VERSION = 2  # A file with a `mask` has it, so that a reader that 
 
 Ids = npt.NDArray[Any]  # uint16 or uint32
 Int64s = npt.NDArray[np.int64]
+Hashes = npt.NDArray[np.uint64]
 
 
 class Column(NamedTuple):

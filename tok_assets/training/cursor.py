@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from tok_assets.hdf5.layout import Int64s
-from tok_assets.training.ranges import distinct, offsets
+from tok_assets.ranges import offsets, places_by_value
 from tok_assets.training.shuffle import shuffled
 
 SCAN_ROWS = 1 << 14
@@ -36,7 +36,7 @@ class CutPass:
         """The rows for draws among the last `n_left` of the pass."""
         places, borders = draws - (self.last_draw + 1 - self.n_left), _left_before_each_scan(self)
         rows = np.empty_like(draws)
-        for scan, at in distinct(borders.searchsorted(places, "right") - 1):
+        for scan, at in places_by_value(borders.searchsorted(places, "right") - 1):
             rows[at] = self.scan(scan)[places[at] - borders[scan]]
         return rows
 
@@ -50,7 +50,7 @@ class CutPass:
 
 @lru_cache(maxsize=4096)
 def _left_before_each_scan(cut: CutPass) -> Int64s:
-    return offsets(np.array([len(cut.scan(number)) for number in range(-(-cut.size // SCAN_ROWS))], np.int64))
+    return offsets([len(cut.scan(number)) for number in range(-(-cut.size // SCAN_ROWS))])
 
 
 @dataclass(frozen=True)

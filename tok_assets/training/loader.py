@@ -12,12 +12,12 @@ import numpy as np
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.ranges import places_by_value
 from tok_assets.training.arguments import at_least, one_of
 from tok_assets.training.batches import NOT_LEARNED, dict_batch, tuple_batch
 from tok_assets.training.pace import Pace
 from tok_assets.training.packed import PackedRows
 from tok_assets.training.packing import Overlong
-from tok_assets.training.ranges import distinct
 from tok_assets.training.reader import TokenFile
 from tok_assets.training.sources import AnySources, Rows, open_sources
 from tok_assets.training.state import STATE_VERSION, Course, resume
@@ -75,7 +75,7 @@ class BatchReader:
         if len(self._readers) == 1:
             return self._assemble(*self._readers[0](step.indices))
         columns: list[Any] = []
-        for source, rows in distinct(step.sources):
+        for source, rows in places_by_value(step.sources):
             own_columns = self._readers[source](step.indices[rows])
             columns = columns or [np.empty((len(step.sources), own.shape[1]), own.dtype) for own in own_columns]
             for column, own in zip(columns, own_columns, strict=True):

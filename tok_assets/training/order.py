@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tok_assets.hdf5.layout import Int64s
+from tok_assets.ranges import offsets
 from tok_assets.training.cursor import Cursor, CutPass
-from tok_assets.training.ranges import offsets
 from tok_assets.training.shuffle import shuffled, shuffled_by_group
 
 

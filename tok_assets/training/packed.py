@@ -12,9 +12,9 @@ import numpy.typing as npt
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.ranges import expand, offsets, places_by_value
 from tok_assets.training.batches import Flags, borders_of, ignore_padding, positions_between
 from tok_assets.training.packing import Overlong, RowPlan, count_rows, kept_sizes
-from tok_assets.training.ranges import distinct, expand, offsets
 from tok_assets.training.reader import Documents
 
 GROUP_DOCS = 1 << 17
@@ -120,7 +120,7 @@ class PackedRows:
     def _pieces(self, indices: Int64s) -> tuple[Int64s, ...]:
         """The tokens in each row; then each piece's first cell, its document, and its start and stop in that."""
         n_used, by_group = np.empty_like(indices), []
-        for group, rows in distinct(self._first_rows.searchsorted(indices, "right") - 1):
+        for group, rows in places_by_value(self._first_rows.searchsorted(indices, "right") - 1):
             counts, members, starts, stops = self._plan(group).pieces(indices[rows] - self._first_rows[group])
             begins = offsets(stops - starts)
             row_begins = begins[offsets(counts)]

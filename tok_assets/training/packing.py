@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tok_assets.hdf5.layout import Int64s
-from tok_assets.training.ranges import expand, offsets
+from tok_assets.ranges import expand, offsets
 
 Overlong = Literal["split", "cut", "drop"]
 

@@ -13,13 +13,13 @@ import numpy.typing as npt
 
 from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.ranges import Ranges, batches
 from tok_assets.training.batches import NOT_LEARNED, Flags
 from tok_assets.training.embedded import EmbeddedTokenizer
 from tok_assets.training.examples import SHORT_SHARE, ExampleCutter
 from tok_assets.training.mapped import MappedFile
 from tok_assets.training.origins import Origins
 from tok_assets.training.padded import Padded, padded_batches
-from tok_assets.training.ranges import Ranges, batches
 from tok_assets.training.windows import Windows
 
 REQUIRED_DATASETS = ("tokens", "docs", "hashes", "tokenizer")

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tok_assets.hdf5.layout import Int64s
-from tok_assets.training.ranges import distinct, offsets
+from tok_assets.ranges import offsets, places_by_value
 
 Uint64s = npt.NDArray[Any]  # Their arithmetic wraps around.
 
@@ -37,10 +37,10 @@ def shuffled_by_group(draws: Int64s, group_sizes: Int64s, seed: int, stream: int
         return shuffled(draws, int(firsts[-1]), seed, stream)
     passes, places = np.divmod(draws, firsts[-1])
     items = np.empty_like(draws)
-    for number, in_pass in distinct(passes):
+    for number, in_pass in places_by_value(passes):
         groups = shuffled(number * n_groups + np.arange(n_groups), n_groups, seed, stream)
         begins = offsets(group_sizes[groups])
-        for turn, in_turn in distinct(begins.searchsorted(places[in_pass], "right") - 1):
+        for turn, in_turn in places_by_value(begins.searchsorted(places[in_pass], "right") - 1):
             group, at = int(groups[turn]), in_pass[in_turn]
             size, own_stream = int(group_sizes[group]), stream + (group + 1 << 32)
             items[at] = firsts[group] + shuffled(number * size + places[at] - begins[turn], size, seed, own_stream)

@@ -5,31 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import numpy.typing as npt
 
+from tok_assets.curate.hash_set import HashSet
 from tok_assets.errors import UserError
-from tok_assets.hdf5.layout import Int64s
+from tok_assets.hdf5.layout import Hashes, Int64s
+from tok_assets.ranges import Ranges
 from tok_assets.training.arguments import one_of
-from tok_assets.training.ranges import Ranges
 from tok_assets.training.reader import Documents, TokenFile, require_one_vocabulary
-
-Hashes = npt.NDArray[np.uint64]
 
 SCAN_DOCS = 1 << 18
 TAIL_TOLERANCE = 0.25  # A tail starts at a document border if that changes its size by no more than this.
-
-
-class _HashSet:
-    """A table of the low bits rules most hashes out before the binary search, which is slow for its cache misses."""
-
-    def __init__(self, hashes: Hashes) -> None:
-        self._sorted = np.sort(hashes)
-        self._table = np.zeros(1 << 20, np.bool_)
-        self._table[hashes & 0xFFFFF] = True
-
-    def has(self, hashes: Hashes) -> npt.NDArray[np.bool_]:
-        found = self._table[hashes & 0xFFFFF]
-        candidates = hashes[found]
-        found[found.nonzero()] = self._sorted.take(self._sorted.searchsorted(candidates), mode="clip") == candidates
-        return found
 
 
 def hold_out(file: TokenFile, share: float, by: str) -> tuple[Documents, Documents]:
@@ -87,7 +71,7 @@ def split_off(
             first += 1
         held.append(file.hashes[first:])
 
-    held_hashes = _HashSet(np.concatenate(held))
+    held_hashes = HashSet.of(np.sort(np.concatenate(held)))
     train, validation = zip(*(_partition(file, held_hashes, cuts.get(file)) for file in files), strict=True)
     for side, name, change in (validation, "validation", "Raise"), (train, "training", "Lower"):
         if not any(map(len, side)):
@@ -116,7 +100,7 @@ def _tail(file: TokenFile, share: float) -> tuple[int, int | None]:
     return number, position if position > start + file.n_leading else None
 
 
-def _partition(file: TokenFile, held: _HashSet, cut: tuple[int, int] | None) -> tuple[Documents, Documents]:
+def _partition(file: TokenFile, held: HashSet, cut: tuple[int, int] | None) -> tuple[Documents, Documents]:
     borders = _changes(map(held.has, _scan(file)))
     borders = np.concatenate([[0], borders, [len(file)]])
     if cut:

@@ -6,9 +6,9 @@ import numpy as np
 import numpy.typing as npt
 
 from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.ranges import cut, expand, offsets
 from tok_assets.training.arguments import at_least
 from tok_assets.training.batches import NOT_LEARNED, Flags, TupleBatch, tuple_batch
-from tok_assets.training.ranges import cut, expand, offsets
 
 if TYPE_CHECKING:
     from tok_assets.training.reader import Documents

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tok_assets import ranges
 from tok_assets.errors import UserError
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Written
 from tok_assets.exports.split import BATCH_DOCS
 from tok_assets.hdf5.layout import Ids, Int64s
-from tok_assets.training import ranges
-from tok_assets.training.ranges import offsets
+from tok_assets.ranges import offsets
 
 HEADER = struct.Struct("<9sQBQQ")
 TYPE_CODES = {2: 8, 4: 4}  # By bytes per id: uint16, and int32, whose bytes are our uint32's.

@@ -8,8 +8,8 @@ import numpy as np
 from tok_assets.exports.batch import CHUNK_TOKENS
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Written
+from tok_assets.ranges import expand
 from tok_assets.training.padded import pad_rows
-from tok_assets.training.ranges import expand
 
 
 def write(job: Job) -> Iterator[Written]:

@@ -16,9 +16,9 @@ from tok_assets.exports.batch import Batch, needs_mask, reorder
 from tok_assets.exports.job import Job
 from tok_assets.exports.report import Written
 from tok_assets.hdf5.layout import Ids, Int64s
+from tok_assets.ranges import offsets
 from tok_assets.training.batches import NOT_LEARNED, Flags
 from tok_assets.training.packing import RowPlan
-from tok_assets.training.ranges import offsets
 from tok_assets.training.reader import TokenFile
 
 GROUP_TOKENS = 1 << 21  # About one row group, and what is packed at a time.

@@ -167,7 +167,7 @@ class CorpusStage(Stage[Corpus]):
 
 def _content(corpus: Corpus) -> tuple[str, ...]:
     fields = xxhash.xxh3_128()
-    for span in (span for part in corpus.manifest.parts for span in part.spans):
+    for span in corpus.spans():
         fields.update(read_fields(corpus.folder, span))
     return corpus.fingerprint, corpus.manifest.role, corpus.manifest.family, fields.hexdigest()
 

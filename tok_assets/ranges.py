@@ -37,10 +37,10 @@ class Ranges:
         return which, starts + self._shifts[which], stops + self._shifts[which]
 
 
-def offsets(lengths: Int64s) -> Int64s:
+def offsets(lengths: Int64s | list[int]) -> Int64s:
     """Where each length begins when they are laid end to end, and then the total."""
     result = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=result[1:])
+    np.asarray(lengths, np.int64).cumsum(out=result[1:])
     return result
 
 
@@ -61,7 +61,7 @@ def cut(borders: Int64s, starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s,
     return which, piece_starts, piece_stops
 
 
-def distinct(values: Int64s) -> Iterator[tuple[int, Int64s]]:
+def places_by_value(values: Int64s) -> Iterator[tuple[int, Int64s]]:
     """Each value that occurs, and its places. It is meant for few distinct values."""
     return ((value, (values == value).nonzero()[0]) for value in set(values.tolist()))
 
