@@ -7,7 +7,7 @@ import pytest
 from support import BYTES, flip, jsonl, prose
 
 from tok_assets.cli import build as build_command
-from tok_assets.errors import Damaged, DamagedFile, UserError
+from tok_assets.errors import Damaged, UserError, damaged_file
 from tok_assets.runtime import pool
 from tok_assets.runtime.files import random_name
 
@@ -79,7 +79,7 @@ def test_damage_that_comes_back_under_new_names_ends_the_repairs(project, monkey
     def fail(run):
         attempts.append(run)
         assert len(attempts) < 10
-        raise DamagedFile(Path(f"work/tokens-a.unfinished/{random_name()}.ids"))
+        raise damaged_file(Path(f"work/tokens-a.unfinished/{random_name()}.ids"))
 
     monkeypatch.setattr(build_command, "_build", fail)
     with pytest.raises(Damaged):

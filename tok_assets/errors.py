@@ -29,15 +29,9 @@ class Damaged(UserError):
         return printable(self.args[0])
 
 
-class DamagedFile(Damaged):
-    """One of the HDF5 files is damaged. `fault` completes a sentence that starts with its path."""
-
-    def __init__(self, path: Path, fault: str = "does not match its checksums") -> None:
-        super().__init__(fault, path)
-        self.args = path, fault  # An exception is pickled by these.
-
-    def __str__(self) -> str:
-        return printable(f"{self.place} {self.args[1]}. Run `tok-assets build` to remake it.")
+def damaged_file(path: Path, fault: str = "does not match its checksums") -> Damaged:
+    """`fault` completes a sentence that starts with the path."""
+    return Damaged(f"{path} {fault}. Run `tok-assets build` to remake it.", path)
 
 
 def require(holds: bool, message: str) -> None:

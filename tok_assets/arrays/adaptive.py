@@ -8,7 +8,7 @@ import numpy as np
 
 from tok_assets.arrays.parts import Columns, StoredPart, parts_of, write_parts
 from tok_assets.arrays.rank_map import meaning_of
-from tok_assets.errors import DamagedFile, UserError
+from tok_assets.errors import UserError, damaged_file
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, write_file
 from tok_assets.hdf5.layout import Ids
 from tok_assets.runtime.files import new_path
@@ -53,7 +53,7 @@ def remap_in_place(token_ids: Ids, ranks: Ids) -> None:
 def _write(tokens: ArrayFile, rank_map: ArrayFile, folder: Path, pool: Pool, advance: Advance) -> ArrayFile:
     parts, n_tokens = list(parts_of(tokens)), tokens.places["tokens"].length
     if sum(part.n_tokens for part in parts) != n_tokens:
-        raise DamagedFile(tokens.path)
+        raise damaged_file(tokens.path)
     datasets: dict[str, Array | Reserved] = {"tokenizer": tokens["tokenizer"]}
     datasets |= {name: rank_map[name] for name in ("map", "inverse", "cutoffs")}
     datasets |= {name: Reserved(*tokens.places[name][1:]) for name in tokens.columns}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from tok_assets.errors import DamagedFile
+from tok_assets.errors import damaged_file
 from tok_assets.hdf5.file import Array, ArrayFile
 from tok_assets.hdf5.layout import COLUMNS
 from tok_assets.runtime.files import descriptor
@@ -56,7 +56,7 @@ class StoredPart(NamedTuple):
 
     def read(self) -> Columns:
         if not self.matches(columns := self.read_unchecked()):
-            raise DamagedFile(self.file.path)
+            raise damaged_file(self.file.path)
         return columns
 
     def matches(self, columns: Columns) -> bool:
@@ -77,11 +77,11 @@ def parts_of(file: ArrayFile) -> Iterator[StoredPart]:
     rows = file["parts"].view(ROW).tolist()
     lost = file["lost"].tolist() if "lost" in file.places else [0] * len(rows)  # Release 0.1.0 has no `lost`.
     if len(lost) != len(rows):
-        raise DamagedFile(file.path)
+        raise damaged_file(file.path)
     first_token = first_doc = 0
     for (key, n_tokens, n_docs, checksum), n_lost in zip(rows, lost, strict=True):
         if not (0 <= n_tokens < 1 << 32 and 0 <= n_docs <= n_tokens):
-            raise DamagedFile(file.path)
+            raise damaged_file(file.path)
         yield StoredPart(key, n_tokens, n_docs, checksum, n_lost, file, first_token, first_doc)
         first_token += n_tokens
         first_doc += n_docs

@@ -21,7 +21,7 @@ from tok_assets.arrays.options import TokensOptions, lost_bytes, mostly_spelled,
 from tok_assets.arrays.parts import ROW, Columns, StoredPart, list_parts, measure, parts_of, write_parts
 from tok_assets.corpus.model import Corpus
 from tok_assets.corpus.segments import WRITE_BEHIND_BYTES
-from tok_assets.errors import DamagedFile, UserError
+from tok_assets.errors import Damaged, UserError, damaged_file
 from tok_assets.hdf5.file import Array, ArrayFile, Reserved, resize, write_file
 from tok_assets.hdf5.layout import MASKED_FORMAT_VERSION, Int64s, Place, id_dtype
 from tok_assets.runtime.files import descriptor, new_path, random_name, write_at
@@ -207,11 +207,11 @@ def place_task(encoding: Encoding, task: tuple[Ready, list[StoredPart]]) -> tupl
 
 def _read_or_encode(encoding: Encoding, text: PartText, stored: StoredPart) -> Columns:
     """A part that is gone or damaged is encoded again. The result must fit the place that it has been given."""
-    with suppress(FileNotFoundError, DamagedFile):
+    with suppress(FileNotFoundError, Damaged):
         return stored.read()
     columns, _ = encoding.encode(text._replace(is_checked=False))
     if not stored.matches(columns):
-        raise DamagedFile(stored.file.path)
+        raise damaged_file(stored.file.path)
     return columns
 
 

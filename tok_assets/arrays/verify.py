@@ -13,7 +13,7 @@ from tok_assets.arrays.options import TokensOptions, require_little_loss
 from tok_assets.arrays.parts import Columns, StoredPart, parts_of
 from tok_assets.arrays.tokens import Ready, engine_for, tokens_attributes
 from tok_assets.corpus.model import Corpus
-from tok_assets.errors import DamagedFile
+from tok_assets.errors import damaged_file
 from tok_assets.hdf5.file import Array, ArrayFile
 from tok_assets.hdf5.layout import COLUMNS, Int64s
 from tok_assets.runtime.pool import Pool
@@ -35,16 +35,16 @@ def compare_arrays(
     pool: Pool,
     progress: Progress,
 ) -> None:
-    """Raise `DamagedFile` at the first fault. `files` has `tokens` and `counts`, and `adaptive` with `rank_map`."""
+    """Raise `Damaged` at the first fault. `files` has `tokens` and `counts`, and `adaptive` with `rank_map`."""
     tokens, adaptive = files["tokens"], files.get("adaptive")
     _compare_headers(tokens_attributes(corpus, tokenizer, options), tokenizer, files)
     encoding = Encoding(corpus.folder, engine_for(tokenizer, options, reference_only=True), tokens, options.chat)
     texts, parts = list(part_texts(corpus, encoding)), list(parts_of(tokens))
     for file in filter(None, (tokens, adaptive)):
         if file.columns != [*encoding.columns]:
-            raise DamagedFile(file.path, "has the wrong datasets")
+            raise damaged_file(file.path, "has the wrong datasets")
     if [text.key for text in texts] != [part.key for part in parts]:
-        raise DamagedFile(tokens.path)
+        raise damaged_file(tokens.path)
     pool.expect(corpus.n_bytes)
     advance = progress.expect("Verifying", corpus.n_bytes)
     pairs = [(text._replace(is_checked=text.start > 0), part) for text, part in zip(texts, parts, strict=True)]
@@ -55,22 +55,22 @@ def compare_arrays(
     counts, n_lost = np.zeros(tokenizer.vocab_size, np.int64), 0
     for result, task in zip(results, tasks, strict=True):
         if isinstance(result, Mismatch):
-            raise DamagedFile(result.path, f"has wrong `{result.column}` in {_named(corpus, result.document)}")
+            raise damaged_file(result.path, f"has wrong `{result.column}` in {_named(corpus, result.document)}")
         counts += result[0]
         n_lost += result[1]
         advance(sum(text.n_bytes for text, _ in task))
 
     if "lost" in tokens.places and not n_lost == tokens.attributes["lost_bytes"] == tokens["lost"].sum():
-        raise DamagedFile(tokens.path, "has a wrong count of dropped text")
+        raise damaged_file(tokens.path, "has a wrong count of dropped text")
     if "id_counts" in tokens.places and not np.array_equal(tokens["id_counts"], with_checksum(counts)):
-        raise DamagedFile(tokens.path, "has wrong counts of its ids")
+        raise damaged_file(tokens.path, "has wrong counts of its ids")
     require_little_loss(n_lost, corpus, tokenizer.facts, options)
     lengths = {"token": counts.sum(), "document": corpus.n_docs}
     for file in filter(None, (tokens, adaptive)):
         if any(file.places[name].length != lengths[COLUMNS[name].per] for name in file.columns):
-            raise DamagedFile(file.path, "has datasets of the wrong length")
+            raise damaged_file(file.path, "has datasets of the wrong length")
     if (token_id := _first_difference(files["counts"]["counts"], counts)) is not None:
-        raise DamagedFile(files["counts"].path, f"has a wrong count for id {token_id}")
+        raise damaged_file(files["counts"].path, f"has a wrong count for id {token_id}")
 
 
 def first_change(corpus: Corpus, tokens: ArrayFile) -> str:
@@ -93,7 +93,7 @@ def compare_task(encoding: Encoding, adaptive: ArrayFile | None, task: Ready) ->
         if mismatch := _mismatch(part, columns):
             return mismatch
         if not part.matches(columns):
-            raise DamagedFile(part.file.path)
+            raise damaged_file(part.file.path)
         if adaptive:
             remap_in_place(columns["tokens"], adaptive["map"])
             if mismatch := _mismatch(part._replace(file=adaptive), columns):
@@ -106,11 +106,11 @@ def _compare_headers(attributes: dict[str, object], tokenizer: Tokenizer, files:
     if adaptive := files.get("adaptive"):
         expected["adaptive"] = adaptive_attributes(files["tokens"], files["rank_map"])
         if not all(np.array_equal(adaptive[name], files["rank_map"][name]) for name in ("map", "inverse", "cutoffs")):
-            raise DamagedFile(adaptive.path, "does not hold the rank map")
+            raise damaged_file(adaptive.path, "does not hold the rank map")
     for stage, wanted in expected.items():
         file = files[stage]
         if not wanted.items() <= file.attributes.items() or not tokenizer.matches(file["tokenizer"].tobytes()):
-            raise DamagedFile(file.path, "has wrong attributes or a wrong tokenizer")
+            raise damaged_file(file.path, "has wrong attributes or a wrong tokenizer")
 
 
 def _mismatch(part: StoredPart, expected: Columns) -> Mismatch | None:

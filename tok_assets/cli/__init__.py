@@ -39,21 +39,18 @@ def make_parser() -> argparse.ArgumentParser:
             )
         return sub
 
-    def add_corpora(sub: argparse.ArgumentParser) -> None:
-        sub.add_argument("corpora", metavar="CORPUS", nargs="*", help="default: all")
+    def add_corpora(sub: argparse.ArgumentParser, help: str = "default: all") -> None:
+        sub.add_argument("corpora", metavar="CORPUS", nargs="*", help=help)
 
-    command(
-        "build", "build every corpus; the tokenizer and the rank map are refitted if their inputs changed"
-    ).add_argument(
+    build = command("build", "build every corpus; the tokenizer and the rank map are refitted if their inputs changed")
+    build.add_argument(
         "--sample", metavar="SHARE", type=float, help="try this share of the documents, in the build folder's sample/"
     )
     add_corpora(command("refresh", "bring corpora up to date; ids keep their meaning"))
-    command("inspect", "show what a build would do").add_argument(
-        "path", nargs="?", help="a source, or a corpus's name"
-    )
-    command("status", "say what is current or stale, and why").add_argument(
-        "--json", action="store_true", help="for programs"
-    )
+    inspect = command("inspect", "show what a build would do")
+    inspect.add_argument("path", nargs="?", help="a source, or a corpus's name")
+    status = command("status", "say what is current or stale, and why")
+    status.add_argument("--json", action="store_true", help="for programs")
     show = command("show", "print a document, where it came from, and its tokens")
     show.add_argument("corpus")
     show.add_argument("number", type=int, help="from 0")
@@ -63,9 +60,8 @@ def make_parser() -> argparse.ArgumentParser:
     add_corpora(search)
     search.add_argument("-i", "--ignore-case", action="store_true", help="match upper and lower case alike")
     search.add_argument("--limit", metavar="N", type=int, default=10, help="documents to print (default: 10)")
-    command("report", "write one HTML page about the built data", takes_source=False).add_argument(
-        "--out", metavar="FILE", required=True, help="the page to write, such as report.html"
-    )
+    report = command("report", "write one HTML page about the built data", takes_source=False)
+    report.add_argument("--out", metavar="FILE", required=True, help="the page to write, such as report.html")
     add_corpora(command("verify", "check all outputs against the sources, in full"))
     export = command("export", "write the arrays in a trainer's format")
     export.add_argument("format", choices=FORMATS)
@@ -77,12 +73,10 @@ def make_parser() -> argparse.ArgumentParser:
         if option.type is bool:
             export.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         else:
-            export.add_argument(
-                flag, type=option.metadata.get("parse", type(option.default)), choices=choices, help=text
-            )
-    command("clean", "delete the outputs of removed corpora, and unfinished work").add_argument(
-        "corpora", metavar="CORPUS", nargs="*", help="delete these, also if their source may only be out of reach"
-    )
+            parse = option.metadata.get("parse", type(option.default))
+            export.add_argument(flag, type=parse, choices=choices, help=text)
+    clean = command("clean", "delete the outputs of removed corpora, and unfinished work")
+    add_corpora(clean, "delete these, also if their source may only be out of reach")
     command("init", "write commented settings and a workspace.yaml here", takes_source=False)
     ui = command("ui", "start the Dagster UI and its daemon, on loopback", takes_source=False)
     ui.add_argument("--port", type=int, default=3000, help="default: 3000")

@@ -16,10 +16,9 @@ from tok_assets.graph.status import removed_corpora, status_of
 
 def run(arguments: Namespace) -> None:
     flags = {option.name: getattr(arguments, option.name) for option in dataclasses.fields(ExportOptions)}
+    flags = {key: value for key, value in flags.items() if value is not None}
     with open_run(arguments.config, arguments.source) as run:
-        options = dataclasses.replace(
-            run.settings.export, **{key: flags[key] for key in flags if flags[key] is not None}
-        )
+        options = dataclasses.replace(run.settings.export, **flags)
         if options.ids == "adaptive" and not run.settings.adaptive.enabled:
             raise UserError("There are no adaptive ids with [adaptive] enabled = false. Turn it on, and build.")
         stage = ExportStage(dataclasses.replace(run.settings, export=options), arguments.format)

@@ -94,11 +94,7 @@ def _describe(run: Run, source: Source, tokenizer: Tokenizer | None) -> bool:
 def _format_of(path: str, source: Source) -> str:
     inner, codec = names.unwrap(path)
     extension = names.extension(inner)
-    kind = (
-        extension
-        if extension in ("tar", "zip")
-        else source.settings.format or names.RECORD_FORMATS.get(extension, "text")
-    )
+    kind = extension if extension in ("tar", "zip") else names.format_of(inner, source.settings)
     return f"{kind}.{codec}" if codec and extension else codec or kind
 
 

@@ -73,10 +73,8 @@ def _stale(run: Run) -> dict[str, str]:
 
 def _notes(run: Run, name: str) -> list[str]:
     """What the build's summary says of the corpus, without the paths that only its own machine has."""
-    outputs = ((run.stages[stage], run.stored(stage, name)) for stage in ("corpus", "tokens"))
-    lines = (
-        [line for stage, value in outputs for line in stage.summary(run, name, value)] if name in run.sources else []
-    )
+    stages = [run.stages["corpus"], run.stages["tokens"]] if name in run.sources else []
+    lines = [line for stage in stages for line in stage.summary(run, name, run.stored(stage.name, name))]
     return [line.removeprefix(f"{name}: ").partition("; see ")[0] for line in lines]
 
 

@@ -25,13 +25,13 @@ def run(arguments: Namespace) -> None:
     if not 0 <= number < corpus.n_docs:
         raise UserError(f"`{name}` has {counted(corpus.n_docs, 'document')}, numbered from 0. There is no {number}.")
     text, file, line = corpus.document(number, None if arguments.all else MAX_BYTES)
-    ids = TokenFile(stored.path)[number]
+    ids = (tokens := TokenFile(stored.path))[number]
     shown = ids[: None if arguments.all else MAX_TOKENS].tolist()
-    learned = TokenFile(stored.path).learned(number) if corpus.holds_conversations else None
+    learned = tokens.learned(number) if corpus.holds_conversations else None
     more = "" if learned is None else f", {learned.sum():,} {LEGEND}"
     say(f"{name}, document {number}: {file}:{line}, {counted(len(ids), 'token')}{more}")
     if selection and DOCUMENTS.format(name) in selection.lists:
-        for field, value in list(TokenFile(stored.path).origin(number).items())[2:]:
+        for field, value in list(tokens.origin(number).items())[2:]:
             say(f"{field}: {value}")
     if learned is not None:
         _show_conversation(tokenizer, shown, learned.tolist())

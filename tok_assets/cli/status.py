@@ -22,13 +22,13 @@ def run(arguments: Namespace) -> None:
         rest = {"shared": _as_json(status.shared), "removed": removed_corpora(run), "passed_over": passed_over}
         print(json.dumps({"corpora": corpora, **rest}, indent=2))
         return
-    rows = [[asset, "stale" if reason else "current", reason or ""] for asset, reason in status.shared.items()]
+    rows = [[stage, "stale" if reason else "current", reason or ""] for stage, reason in status.shared.items()]
     for name, reasons in status.corpora.items():
-        stale = [asset for asset, reason in reasons.items() if reason]
+        stale = [stage for stage, reason in reasons.items() if reason]
         rows.append([name, "stale", f"{', '.join(stale)}: {reasons[stale[0]]}"] if stale else [name, "current", ""])
     table(rows)
     report_left_out(run)
 
 
 def _as_json(reasons: Reasons) -> dict[str, object]:
-    return {asset: {"current": reason is None, "reason": reason} for asset, reason in reasons.items()}
+    return {stage: {"current": reason is None, "reason": reason} for stage, reason in reasons.items()}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tok_assets.errors import printable
+from tok_assets.exports.report import columns
 from tok_assets.runtime.progress import Activity, Progress, as_lines
 
 
@@ -33,11 +34,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> None:
-    """Rows in columns, never cut or wrapped, so that paths can be copied. `right` numbers the numeric columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row))
-        say("  ".join(cells).rstrip())
+    for line in columns(rows, right):
+        say(line)
 
 
 @contextmanager
@@ -52,14 +50,14 @@ def showing(progress: Progress) -> Iterator[None]:
     from rich import console  # fmt: skip
     from rich import progress as rich
 
-    columns = (
+    layout = (
         rich.TextColumn("{task.description:9}"),
         rich.BarColumn(),
         rich.DownloadColumn(),
         rich.TransferSpeedColumn(),
         rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
     )
-    bars = rich.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=5)
+    bars = rich.Progress(*layout, console=console.Console(stderr=True), refresh_per_second=5)
     tasks: dict[str, rich.TaskID] = {}
 
     def update(activity: Activity) -> None:

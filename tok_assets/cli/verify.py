@@ -10,18 +10,17 @@ from tok_assets.graph.verify import verify
 
 
 def run(arguments: Namespace) -> None:
-    errors: dict[str, UserError] = {}
+    errors: list[UserError] = []
     with open_run(arguments.config, arguments.source, forks=True) as run:
         run.hold()
         names = chosen_corpora(run, arguments.corpora)
-        for name, future in run.side_by_side("verify", lambda name: verify(run, name), names):
-            try:
-                future.result()
-            except UserError as error:
-                errors[name] = error
+        results = dict(run.side_by_side("verify", lambda name: verify(run, name), names))
         for name in names:
-            if name not in errors:
+            try:
+                results[name].result()
                 say(f"{name}: verified, {counted(run.stored('corpus', name).n_docs, 'document')}")
-        raise_all(errors[name] for name in names if name in errors)
+            except UserError as error:
+                errors.append(error)
+        raise_all(errors)
         for stage in [] if arguments.corpora else verify(run, SHARED):
             say(f"{stage}: verified")

@@ -20,7 +20,7 @@ import xxhash
 from tok_assets.errors import Damaged
 from tok_assets.runtime.files import descriptor, read_at
 from tok_assets.sources.documents import BORDER, Texts
-from tok_assets.sources.listing import Columns
+from tok_assets.sources.listing import FileColumns
 
 PART_BYTES = 2 << 20  # With this mean, an edit costs about 4 MB, and a terabyte's manifest takes 200 MB.
 # More text than this goes to the disk while it is read, so that its pages can be freed for the ids. For less, fresh
@@ -75,7 +75,7 @@ Groups = dict[str, list[Segment]]  # The segments of each group of files, by its
 
 class Summary(NamedTuple):
     segment: Segment
-    files: Columns  # These are kept out of the manifest, which is read much more often.
+    files: FileColumns  # These are kept out of the manifest, which is read much more often.
 
 
 def digest_of(index: Index) -> bytes:
@@ -87,7 +87,7 @@ def joined_index(indexes: Sequence[Index]) -> Index:
     return indexes[0] if len(indexes) == 1 else np.frombuffer(b"".join([index.data for index in indexes]), INDEX)
 
 
-def summary_of(segment: Segment, files: Columns) -> bytes:
+def summary_of(segment: Segment, files: FileColumns) -> bytes:
     summary = msgspec.msgpack.encode(Summary(segment, files))
     return summary + _FOOTER.pack(xxhash.xxh3_64_intdigest(summary), len(summary))
 

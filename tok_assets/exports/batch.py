@@ -141,5 +141,5 @@ def reorder(ids: Ids, borders: Int64s, order: Int64s) -> Ids:
 def read_ahead(reads: Iterable[Callable[[], Result]]) -> Iterator[Result]:
     """The result of each call. The next one runs in a thread while this one is being written."""
     with ThreadPoolExecutor(1) as reader:
-        never_awaited = Future[Result]()  # Gives the last call a successor.
+        never_awaited = Future[Result]()  # With this, `pairwise` yields the last call too.
         yield from (read.result() for read, _ in pairwise(chain(map(reader.submit, reads), [never_awaited])))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -76,14 +75,12 @@ def _sides(files: Sequence[TokenFile], target: Format, options: ExportOptions) -
 
 def _mixed(corpora: Sequence[Documents], mix: MixSettings, notify: Notify) -> list[int]:
     """Plan the mixture again for what the export has of each corpus, which a split or a cut has made less."""
-    mixture = plan_mixture(
-        {corpus.file.path.stem: corpus for corpus in corpora},
-        replace(mix, max_epochs=None) if mix.budget else mix,
-    )
+    by_name = {corpus.file.path.stem: corpus for corpus in corpora}
+    mixture = plan_mixture(by_name, replace(mix, max_epochs=None) if mix.budget else mix)
     wanted = [mixture.corpora[corpus.file.path.stem].tokens for corpus in corpora if len(corpus)]
     excess = max(portion.epochs for portion in mixture.corpora.values()) / (mix.max_epochs or math.inf)
     if mix.budget and excess > 1:
-        wanted = _in_proportion(wanted, int(mixture.tokens / excess))
+        wanted = apportion(int(mixture.tokens / excess), wanted)
         notify(f"Only {sum(wanted):,} of the mixture's {mixture.tokens:,} tokens can be filled within `max_epochs`.")
     return wanted
 
@@ -96,12 +93,7 @@ def _within_budget(wanted: list[int], max_tokens: int, shuffle: bool, notify: No
         return wanted
     kept = "a random sample" if shuffle else "its start (shuffle for a random sample)"
     notify(f"`max_tokens` cuts {total - max_tokens:,} of {total:,} training tokens. Each corpus gives {kept}.")
-    return _in_proportion(wanted, max_tokens)
-
-
-def _in_proportion(counts: list[int], total: int) -> list[int]:
-    whole = sum(counts)
-    return list(apportion(total, {str(at): Fraction(count, whole) for at, count in enumerate(counts)}).values())
+    return apportion(max_tokens, wanted)
 
 
 def _cut(split: str, corpora: Sequence[Documents], length: int, notify: Notify) -> list[Documents]:

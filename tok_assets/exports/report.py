@@ -48,12 +48,12 @@ class Report:
         files = [[file.name, f"{file.n_docs:,}", f"{file.n_tokens:,}"] for file in self.files]
         if (n_more := len(files) - MOST_LISTED_FILES) > 1:
             files[MOST_LISTED_FILES // 2 : -MOST_LISTED_FILES // 2] = [[f"({n_more:,} more)", "", ""]]
-        lines = [*columns(corpora, n_left=2), "", *columns([["file", "documents", "tokens"], *files], n_left=1)]
+        lines = [*columns(corpora, (2, 3, 4, 5)), "", *columns([["file", "documents", "tokens"], *files], (1, 2))]
         return [*lines, "", *self.notices] if self.notices else lines
 
 
-def columns(rows: Sequence[Sequence[str]], n_left: int) -> list[str]:
-    """Align the first `n_left` columns to the left, and the others, which hold numbers, to the right."""
+def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
+    """Rows in columns, never cut or wrapped, so that paths can be copied. `right` numbers the numeric columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = ([(str.ljust if at < n_left else str.rjust)(row[at], n) for at, n in enumerate(widths)] for row in rows)
+    cells = ([(str.rjust if at in right else str.ljust)(row[at], n) for at, n in enumerate(widths)] for row in rows)
     return ["  ".join(row).rstrip() for row in cells]

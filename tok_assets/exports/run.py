@@ -51,9 +51,8 @@ def export(
         splits = plan_splits(files, target, options, mix, notices.append)
         if any(split.is_scattered for split in splits) and not options.max_tokens:
             load_whole({file.path: os.fstat(file.mapped.fileno()).st_size for file in files})
-        written = tuple(
-            file for split in splits for file in write(Job(split, folder, options, workers, notices.append))
-        )
+        jobs = (Job(split, folder, options, workers, notices.append) for split in splits)
+        written = tuple(file for job in jobs for file in write(job))
         notices += add_tokenizer(folder, files[0], tokenizer, target)
         report = Report(written, tuple(row for split in splits for row in split.taken()), tuple(dict.fromkeys(notices)))
         if isinstance(folder, NewExport):

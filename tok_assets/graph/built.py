@@ -18,7 +18,7 @@ class Built(NamedTuple):
     """They belong together, so document i of `corpus` is document i of `tokens`. The source may have changed since."""
 
     corpus: Corpus  # The documents that are kept.
-    selection: Record | None  # The first release made none.
+    selection: Record | None  # Release 0.1.0 made none.
     tokens: ArrayFile
 
     @property

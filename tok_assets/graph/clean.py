@@ -5,9 +5,9 @@ import shutil
 from tok_assets.errors import UserError, suggestion
 from tok_assets.graph import held_out
 from tok_assets.graph.added_sources import forget, remembered
-from tok_assets.graph.reach import may_be_unmounted
 from tok_assets.graph.run import Run
 from tok_assets.graph.status import removed_corpora
+from tok_assets.sources.discovery import may_be_unmounted
 
 
 def clean(run: Run, named: list[str]) -> tuple[list[str], list[str]]:

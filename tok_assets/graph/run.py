@@ -10,15 +10,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
-from tok_assets.errors import Damaged, UserError, suggestion
+from tok_assets.errors import Damaged, UserError, damaged_file, suggestion
 from tok_assets.graph.added_sources import list_sources, update_remembered
-from tok_assets.graph.reach import may_be_unmounted
 from tok_assets.graph.stage import SHARED, Check, Output, Stage
 from tok_assets.graph.store import Store
 from tok_assets.runtime.pool import Pool
 from tok_assets.runtime.progress import Progress
 from tok_assets.settings import Settings
-from tok_assets.sources.discovery import Source
+from tok_assets.sources.discovery import Source, may_be_unmounted
 
 Result = TypeVar("Result")
 
@@ -264,8 +263,7 @@ class Run:
         for check in output.stage.checks:
             if check.is_blocking and (fault := self.fault(output, check)):
                 self.store.mark_damaged(output.value.path)
-                path = output.stage.path(self.store, output.name)
-                raise Damaged(f"{path} is damaged: {fault}. Run `tok-assets build` to remake it.", path)
+                raise damaged_file(output.stage.path(self.store, output.name), f"is damaged: {fault}")
         return output
 
     # Threads

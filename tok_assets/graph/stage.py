@@ -1,5 +1,6 @@
 """What a row of the table of stages declares."""
 
+import textwrap
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,10 @@ SHARED = ""  # Stands for the corpus's name wherever a stage is not partitioned.
 
 class Markdown(str):
     """A fact that the UI renders. Any other string is shown as plain text."""
+
+    @classmethod
+    def of_table(cls, lines: list[str]) -> "Markdown":
+        return cls(textwrap.indent("\n".join(lines), "    "))  # In a code block, no name acts as markup.
 
 
 @dataclass(frozen=True)

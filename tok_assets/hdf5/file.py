@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.errors import Damaged
+from tok_assets.errors import damaged_file
 from tok_assets.hdf5.header import lay_out
 from tok_assets.hdf5.layout import COLUMNS, FORMAT_VERSION, Place, open_file, place_of
 from tok_assets.runtime.files import descriptor, write_at
@@ -44,7 +44,7 @@ class ArrayFile:
                 _headers[path] = known = version, _read_header(path)
             return known[1]
         except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise Damaged(f"{path} is damaged ({error}). Run `tok-assets build` to remake it.", path) from None
+            raise damaged_file(path, f"is damaged ({error})") from None
 
     def published_at(self, path: Path) -> "ArrayFile":
         """Return this file under the name that it has just been given, and remember its header for `open`."""

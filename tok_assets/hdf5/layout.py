@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import numpy.typing as npt
 
-from tok_assets.errors import Damaged, UserError
+from tok_assets.errors import UserError, damaged_file
 
 FORMAT_VERSION = 1
 MASKED_FORMAT_VERSION = 2  # A file with a `mask` has it, so that a reader that would ignore the mask refuses the file.
@@ -64,9 +64,7 @@ def open_file(path: str | Path) -> h5py.File:
     except FileNotFoundError:
         raise UserError(f"{path}: no such file. Run `tok-assets build` to make it.") from None
     except OSError as error:
-        raise Damaged(
-            f"{path}: not a readable HDF5 file ({error}). Run `tok-assets build` to remake it.", Path(path)
-        ) from None
+        raise damaged_file(Path(path), f"is not a readable HDF5 file ({error})") from None
     version = file.attrs.get("format_version")
     if version not in (FORMAT_VERSION, MASKED_FORMAT_VERSION):
         file.close()

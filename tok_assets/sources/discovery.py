@@ -135,6 +135,12 @@ def corpora_folder_entries(settings: SourceSettings) -> tuple[list[Path], list[P
     return [entry for entry, reason in reasons.items() if not reason], passed_over
 
 
+def may_be_unmounted(location: str) -> bool:
+    """Whether the folder that held this source is missing, or has only what an empty mount point may have."""
+    folder = Path(split_glob(location)[0]).parent
+    return not is_remote(location) and all(map(_why_no_corpus, folder.iterdir() if folder.is_dir() else []))
+
+
 def _why_no_corpus(entry: Path) -> str | None:
     is_side = (names.is_side_file(entry.name) or names.is_script(entry.name)) and entry.is_file()
     return names.clutter_reason(entry.name) or ("side file" if is_side else None)

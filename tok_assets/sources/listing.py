@@ -52,7 +52,7 @@ class Listing:
                 self.files.append(file)
 
 
-class Columns(NamedTuple):
+class FileColumns(NamedTuple):
     """Files as they are stored and fingerprinted."""
 
     paths: list[bytes]
@@ -73,8 +73,8 @@ def encoded_paths(files: Sequence[File]) -> list[bytes]:
     return os.fsencode("\0".join([file.path for file in files])).split(b"\0") if files else []
 
 
-def columns_of(files: Sequence[File]) -> Columns:
-    return Columns(encoded_paths(files), [file.size for file in files], [file.stamp for file in files])
+def columns_of(files: Sequence[File]) -> FileColumns:
+    return FileColumns(encoded_paths(files), [file.size for file in files], [file.stamp for file in files])
 
 
 def is_remote(location: str) -> bool:

@@ -124,9 +124,8 @@ def read_entry(path: str, content: Content, size: int, reading: Reading, depth: 
     if kind == "tar":
         return (yield from _read_archive(path, archives.tar_members(stream, is_whole=True), reading, depth))
     if kind == "zip":
-        return (
-            yield from _read_archive(path, archives.zip_members(archives.seekable(stream, reading)), reading, depth)
-        )
+        members = archives.zip_members(archives.seekable(stream, reading))
+        return (yield from _read_archive(path, members, reading, depth))
     if size > MAX_DOCUMENT_BYTES and _must_be_held(kind, reading):
         raise too_large(reading)
     reading.tally[f"{kind} files"] += 1

@@ -27,7 +27,7 @@ class Reading:
     is_dataset: bool = False  # In a dataset, the side files inside archives are passed over.
     is_preview: bool = False  # A preview may cut a very long document short.
     may_be_copy: bool = False  # A cluster's worker may read its own copy of the files that were listed.
-    fields: tuple[str, ...] = ()  # Those to put in `Batch.columns`.
+    fields: tuple[str, ...] = ()  # The fields of a record that go into `Batch.columns`.
     file: str = ""  # The file, or archive member, that is being read.
     encoding: str = "utf-8"  # What that file is decoded from.
     share: Slice | None = None  # The slice of that file, unless all of it is read.

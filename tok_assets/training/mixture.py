@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -112,17 +112,18 @@ def plan_from_sizes(n_tokens: Mapping[str, int], roles: Mapping[str, str], setti
             f"max_epochs is {settings.max_epochs:g}. Lower `tokens` to {int(one_epoch * cap):,} or less, lower "
             "that corpus's weight, or raise `max_epochs`."
         )
-    counts = apportion(budget, shares)
+    counts = dict(zip(shares, apportion(budget, [*shares.values()]), strict=True))
     if starved := [name for name, count in counts.items() if not count]:
         raise UserError(f"[mix]: `{starved[0]}` would get none of the {budget:,} tokens. Raise its weight or `tokens`.")
     portions = {name: Portion(float(shares[name]), counts[name], sizes[name]) for name in shares}
     return Mixture(portions, tuple(name for name in sizes if name not in shares), settings)
 
 
-def apportion(total: int, shares: Mapping[str, Fraction]) -> dict[str, int]:
-    """Whole numbers in these shares that add up to `total`. The largest remainders are rounded up."""
-    counts = {name: int(total * share) for name, share in shares.items()}
-    by_remainder = sorted(shares, key=lambda name: counts[name] - total * shares[name])
-    for name in by_remainder[: total - sum(counts.values())]:
-        counts[name] += 1
+def apportion(total: int, weights: Sequence[Fraction | int]) -> list[int]:
+    """Whole numbers in proportion to these weights that add up to `total`. The largest remainders are rounded up."""
+    whole = sum(weights)
+    exact = [Fraction(total * weight, whole) for weight in weights]
+    counts = [int(each) for each in exact]
+    for at in sorted(range(len(counts)), key=lambda at: counts[at] - exact[at])[: total - sum(counts)]:
+        counts[at] += 1
     return counts

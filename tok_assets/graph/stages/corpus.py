@@ -15,7 +15,7 @@ from tok_assets.corpus.build import read_corpus, report_of
 from tok_assets.corpus.model import Corpus, Manifest
 from tok_assets.corpus.segments import Segment, check_text, read_fields, read_index
 from tok_assets.curate.exact import repeated_share
-from tok_assets.errors import UserError, listing, printable
+from tok_assets.errors import UserError, listing
 from tok_assets.graph import held_out, pictures
 from tok_assets.graph.added_sources import remember
 from tok_assets.graph.run import Run
@@ -155,7 +155,7 @@ class CorpusStage(Stage[Corpus]):
             facts["report"] = report
         if value.n_docs:
             text, file, line = value.document(0, PREVIEW_BYTES)
-            facts["preview"] = printable(f"{file}:{line}: {text.removeprefix(MARK.decode())}")
+            facts["preview"] = f"{file}:{line}: {text.removeprefix(MARK.decode())}"
             facts["document lengths"] = pictures.document_lengths(value.segments())
         return facts
 

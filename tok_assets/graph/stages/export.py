@@ -1,7 +1,6 @@
 """The `export_<format>` stages."""
 
 import dataclasses
-import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -112,8 +111,7 @@ class ExportStage(Stage[Export]):
         return store.root / "exports" / self.format
 
     def facts(self, run: Run, name: str, value: Export) -> dict[str, object]:
-        as_code = textwrap.indent("\n".join(value.report.lines()), "    ")  # So that no name in it acts as markup.
-        return {"tokens": value.report.n_tokens, "contents": Markdown(as_code)}
+        return {"tokens": value.report.n_tokens, "contents": Markdown.of_table(value.report.lines())}
 
     def summary(self, run: Run, name: str, value: Export) -> list[str]:
         return ["", f"Exported as {self.format}: {value.folder}", *value.report.lines()]

@@ -1,6 +1,5 @@
 """The `mix` stage."""
 
-import textwrap
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,9 +72,12 @@ class MixStage(Stage[Mixture]):
         return store.root / "mix.json"
 
     def facts(self, run: Run, name: str, value: Mixture) -> dict[str, object]:
-        as_code = textwrap.indent("\n".join(_lines(value)), "    ")  # So that no name in it acts as markup.
         most_epochs = max(portion.epochs for portion in value.corpora.values())
-        return {"tokens": value.tokens, "most epochs": round(most_epochs, 3), "corpora": Markdown(as_code)}
+        return {
+            "tokens": value.tokens,
+            "most epochs": round(most_epochs, 3),
+            "corpora": Markdown.of_table(_lines(value)),
+        }
 
     def summary(self, run: Run, name: str, value: Mixture) -> list[str]:
         return ["", f"Mixture of {value.tokens:,} tokens: {self.path(run.store, name)}", *_lines(value)]
@@ -90,4 +92,4 @@ def _lines(mixture: Mixture) -> list[str]:
         for name, portion in mixture.corpora.items()
     ]
     left_out = [f"Not in the mixture: {listing(mixture.left_out)}."] if mixture.left_out else []
-    return [*columns([["corpus", "share", "tokens", "epochs"], *rows], n_left=1), *left_out]
+    return [*columns([["corpus", "share", "tokens", "epochs"], *rows], right=(1, 2, 3)), *left_out]

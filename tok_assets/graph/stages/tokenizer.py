@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 import xxhash
 
-from tok_assets.errors import UserError, listing, printable
+from tok_assets.errors import UserError, listing
 from tok_assets.graph.run import Run
 from tok_assets.graph.stage import SHARED, Stage
 from tok_assets.graph.store import Store
@@ -140,9 +140,9 @@ class TokenizerStage(Stage[Fit]):
     def facts(self, run: Run, name: str, value: Fit) -> dict[str, object]:
         facts = value.tokenizer.facts
         return {
-            "name": printable(facts.name),
+            "name": facts.name,
             "vocab_size": facts.vocab_size,
-            "separator": printable(f"{facts.separator_token} (id {facts.separator})"),
+            "separator": f"{facts.separator_token} (id {facts.separator})",
             "bos": facts.bos,
             "vocabulary": facts.vocabulary,
         }

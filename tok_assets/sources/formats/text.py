@@ -51,18 +51,15 @@ def _border_finder(split: str, marker: bytes) -> FindPlace:
 
 def read(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
     split, marker = reading.settings.split, marker_for(reading.file, reading.settings)
-    if split == "line" and reading.settings.header and reading.at_start:
-        header = 1
+    if has_header := split == "line" and reading.settings.header and reading.at_start:
         reading.pass_over(reading.file, "header", line=1)
-    else:
-        header = 0
     find_pause = functools.partial(_inside_document, marker) if split == "file" else None
     long: _LongDocument | None = None
     for chunk in chunks(stream, _border_finder(split, marker), reading, find_pause):
         data, line, goes_on = chunk.data, chunk.line, chunk.goes_on
         if line == 1 and reading.at_start and not marker and reading.settings.marker is None:
             _refuse_unused_markers(data, reading)
-        if line == header:
+        if line == 1 and has_header:
             data, line = data.partition(b"\n")[2], line + 1
         if _has(data, marker):
             (texts, lines), chunk.next_line = _split_at_markers(data, line, marker, reading)
