@@ -3,7 +3,9 @@
 import functools
 import random
 import tempfile
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -158,3 +160,18 @@ def test_rules_that_cannot_be_met_stop_the_build(project, keys, message):
     project.write({"a.txt": "same", "b.txt": "same", "test.jsonl": jsonl("other")}).configure(curate(**keys))
     with pytest.raises(UserError, match=message):
         project.build()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_band_pairs_documents_as_a_plain_program_does(monkeypatch, seed):
+    monkeypatch.setattr(near, "PAIRS_AT_ONCE", 7)
+    generator = np.random.default_rng(seed)
+    keys, kinds, is_matched = (generator.integers(n, size=100) for n in (30, 3, 2))
+    rows = kinds.astype(np.uint8)[:, None].repeat(near.N_VALUES, axis=1)
+    signatures = SimpleNamespace(keys=lambda band: keys.astype(np.uint64), of=rows.__getitem__)
+    expected = []
+    for later in np.flatnonzero((keys != 0) & ~is_matched.astype(bool)):
+        before = [at for at in range(later) if keys[at] == keys[later]]
+        expected += [(later, at) for at in before[:1] + before[-1:] if kinds[at] == kinds[later]][:1]
+    pairs = near._similar_in_band(signatures, 0.75, np.packbits(is_matched), 0)
+    assert [divmod(pair, 1 << 32) for pair in pairs.tolist()] == expected

@@ -18,9 +18,11 @@ from tok_assets.curate.where import ORIGIN
 from tok_assets.errors import printable
 from tok_assets.hdf5.layout import Int64s
 from tok_assets.ranges import offsets
+from tok_assets.runtime.memory import return_freed_memory
 from tok_assets.runtime.pool import batched
 
-ROWS_AT_ONCE = 1 << 17
+ROWS_AT_ONCE = 1 << 17  # Looking up their matches can read the index of every part, so many are looked up together.
+GROUP_ROWS = 1 << 14  # Writing a row group takes about a kilobyte a row.
 DROPPED = pa.schema({"file": pa.string(), "line": pa.int64(), "rule": pa.string(), "match": pa.string()})
 
 
@@ -29,12 +31,17 @@ def write_dropped(path: Path, verdicts: Sequence[Verdict]) -> None:
     with pq.ParquetWriter(path, DROPPED, compression="zstd") as writer:
         for rule, corpus, drops in verdicts:
             for at in range(0, len(drops.numbers), ROWS_AT_ONCE):
-                _, files, lines = _origins([corpus], drops.numbers[at : at + ROWS_AT_ONCE])
-                matches = pa.nulls(len(files), pa.string())
-                if drops.matches is not None:
-                    columns = _origins(drops.among, drops.matches[at : at + ROWS_AT_ONCE])
-                    matches = pc.binary_join_element_wise(*(column.cast(pa.string()) for column in columns), ":")
-                writer.write_table(pa.table([files, lines, pa.repeat(rule, len(files)), matches], DROPPED.names))
+                own = _origins([corpus], drops.numbers[at : at + ROWS_AT_ONCE])
+                other = None if drops.matches is None else _origins(drops.among, drops.matches[at : at + ROWS_AT_ONCE])
+                for start in range(0, len(own), GROUP_ROWS):
+                    rows = own.slice(start, GROUP_ROWS)
+                    matches = pa.nulls(len(rows), pa.string())
+                    if other is not None:
+                        columns = (column.cast(pa.string()) for column in other.slice(start, GROUP_ROWS).columns)
+                        matches = pc.binary_join_element_wise(*columns, ":")
+                    cells = rows["file"].cast(pa.string()), rows["line"], pa.repeat(rule, len(rows)), matches
+                    writer.write_table(pa.table([*cells], DROPPED.names))
+    return_freed_memory()
 
 
 def write_documents(path: Path, corpus: Corpus, fields: Sequence[str]) -> None:
@@ -47,13 +54,13 @@ def write_documents(path: Path, corpus: Corpus, fields: Sequence[str]) -> None:
 
     hashes = xxhash.xxh3_128()
     with pq.ParquetWriter(path, table_of(corpus.manifest.parts[0]).schema, compression="zstd") as writer:
-        for parts in batched(corpus.manifest.parts, lambda part: part.n_docs, ROWS_AT_ONCE // 8):
+        for parts in batched(corpus.manifest.parts, lambda part: part.n_docs, GROUP_ROWS):
             writer.write_table(pa.concat_tables(map(table_of, parts)))
             hashes.update(b"".join(part.index(corpus.folder)["hash"].tobytes() for part in parts))
         writer.add_key_value_metadata({"hashes": hashes.hexdigest()})
 
 
-def _origins(corpora: Sequence[Corpus], numbers: Int64s) -> tuple[pa.Array, pa.Array, pa.Array]:
+def _origins(corpora: Sequence[Corpus], numbers: Int64s) -> pa.RecordBatch:
     """The corpus, file and line of documents that are counted through all the corpora."""
     order = numbers.argsort()
     corpus_names: list[str] = []
@@ -67,7 +74,8 @@ def _origins(corpora: Sequence[Corpus], numbers: Int64s) -> tuple[pa.Array, pa.A
         lines[order[wanted]] = span.first_line + index["line"][rows]
         files += [printable(os.fsdecode(own_files[at])) for at in np.flatnonzero(is_used)]
         corpus_names += [corpus.name] * int(is_used.sum())
-    return pa.array(corpus_names).take(places), pa.array(files).take(places), pa.array(lines)
+    named = (pa.DictionaryArray.from_arrays(places, pa.array(each)) for each in (corpus_names, files))
+    return pa.record_batch([*named, pa.array(lines)], ["corpus", "file", "line"])
 
 
 def _by_span(corpora: Sequence[Corpus], numbers: Int64s) -> Iterator[tuple[Corpus, segments.Span, slice, Int64s]]:

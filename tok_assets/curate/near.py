@@ -8,6 +8,7 @@ by band, and then one byte of each value of each signature.
 import functools
 import itertools
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +18,10 @@ import numpy.typing as npt
 from tok_assets.corpus.model import Corpus, Part
 from tok_assets.curate import words
 from tok_assets.curate.cache import CHECKSUM_BYTES, cached_by_part
-from tok_assets.curate.exact import distinct
 from tok_assets.curate.hash_set import HashSet
 from tok_assets.curate.rule import Context, Drops, by_corpus
 from tok_assets.curate.words import Words, words_of_part
+from tok_assets.errors import require
 from tok_assets.hdf5.layout import Hashes, Int64s
 from tok_assets.ranges import offsets
 from tok_assets.runtime.fingerprints import fingerprint
@@ -31,6 +32,9 @@ DOCS_AT_ONCE = 50  # For many more, rensa starts threads of its own, though each
 PAIRS_AT_ONCE = 1 << 16
 BANDS_AT_ONCE = 4  # Each holds a key for every document, so memory would otherwise grow with the workers.
 
+Pairs = npt.NDArray[np.uint64]  # Each holds two numbers of 32 bits, so that pairs can be sorted in place.
+
+_LOW = (1 << 32) - 1
 _ROW = struct.Struct(f"={N_VALUES}I")
 _WEIGHTS = np.array([pow(0x9E3779B97F4A7C15, power + 1, 1 << 64) for power in range(8)], np.uint64)
 
@@ -66,52 +70,88 @@ def near_duplicates(corpora: list[Corpus], context: Context) -> list[Drops]:
     key, sign = fingerprint(words.VERSION, n_bands), functools.partial(_sign_part, n_bands)
     paths = cached_by_part(corpora, context, "Signing", key, sign)
     starts = offsets([part.n_docs for corpus in corpora for part in corpus.manifest.parts])
+    require(starts[-1] <= _LOW, f'duplicates = "near" takes at most {_LOW:,} documents; use "exact"')
     signatures, matches = Signatures(paths, starts, n_bands), np.full(starts[-1], starts[-1])
     for first in range(0, n_bands, BANDS_AT_ONCE):
         compare = functools.partial(_similar_in_band, signatures, similarity, np.packbits(matches < starts[-1]))
-        for later, earlier in context.pool.map(compare, range(first, first + BANDS_AT_ONCE)):
-            np.minimum.at(matches, later, earlier)
+        for pairs in context.pool.map(compare, range(first, first + BANDS_AT_ONCE)):
+            for at in range(0, len(pairs), PAIRS_AT_ONCE):
+                np.minimum.at(matches, *_halves(pairs[at : at + PAIRS_AT_ONCE]))
     numbers = np.flatnonzero(matches < starts[-1])
     return by_corpus(corpora, numbers, matches[numbers])
 
 
-def _similar_in_band(
-    signatures: Signatures, similarity: float, matched: npt.NDArray[np.uint8], band: int
-) -> tuple[Int64s, Int64s]:
+def _similar_in_band(signatures: Signatures, similarity: float, matched: npt.NDArray[np.uint8], band: int) -> Pairs:
     """Compare each document with the first that has its key, and failing that with the one before it.
 
     Two comparisons for each document keep the time linear, however many documents share a key. `matched` has a bit
-    for each document that an earlier band has settled.
+    for each document that an earlier band has settled. The result pairs later documents with earlier, similar ones.
     """
+    members, is_matched = _sharing_keys(signatures, band), np.unpackbits(matched).view(np.bool_)
+
+    def unsettled(at: int, some: Pairs) -> Pairs:
+        groups, numbers = _halves(some)
+        places = np.flatnonzero((groups == _halves(members[at : at + len(some)])[0]) & ~is_matched[numbers])
+        return _pairs(numbers[places], at + 1 + places)
+
+    def similar(_: int, some: Pairs) -> Pairs:
+        later, places = _halves(some)
+        firsts = members.searchsorted(members[places] >> 32 << 32)
+        earlier = _halves(members[firsts])[1]
+        is_similar = _agree(signatures, later, earlier, similarity)
+        again = np.flatnonzero(~is_similar & (places - 1 > firsts))
+        earlier[again] = _halves(members[places[again] - 1])[1]
+        is_similar[again] = _agree(signatures, later[again], earlier[again], similarity)
+        return _pairs(later[is_similar], earlier[is_similar])
+
+    candidates = _rewritten(members[1:].copy(), unsettled)
+    candidates.sort()  # In the documents' order, the signatures of one step stand in few files.
+    return _rewritten(candidates, similar)
+
+
+def _sharing_keys(signatures: Signatures, band: int) -> Pairs:
+    """The documents whose key another has too, sorted. Each is a pair of a number for that key and its own number."""
     ordered = signatures.keys(band)
     ordered.sort()
     is_repeat = (ordered[1:] == ordered[:-1]) & (ordered[1:] != 0)
+    is_repeat[1:] &= ~is_repeat[:-1]
     if not is_repeat.any():
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    repeated = HashSet.of(distinct(ordered[1:][is_repeat]))
-    del ordered
-    keys = signatures.keys(band)
-    steps = range(0, len(keys), PAIRS_AT_ONCE)
-    numbers = np.concatenate([at + repeated.find(keys[at : at + PAIRS_AT_ONCE])[0] for at in steps])
-    numbers = numbers[keys[numbers].argsort(kind="stable")]
-    is_first = np.append(True, np.diff(keys[numbers]) != 0)
-    del keys, repeated
-    places = np.flatnonzero(~is_first & ~np.unpackbits(matched).view(np.bool_)[numbers])
-    later, earlier = numbers[places], numbers[is_first][np.cumsum(is_first)[places] - 1]
-    is_similar = _agree(signatures, later, earlier, similarity)
-    again = np.flatnonzero(~is_similar & ~is_first[places - 1])
-    earlier[again] = numbers[places[again] - 1]
-    is_similar[again] = _agree(signatures, later[again], earlier[again], similarity)
-    return later[is_similar], earlier[is_similar]
+        return np.empty(0, np.uint64)
+    repeated = HashSet.of(ordered[1:][is_repeat])
+    del ordered, is_repeat
+
+    def sharing(at: int, keys: Hashes) -> Pairs:
+        found, groups = repeated.find(keys)
+        return _pairs(groups, at + found)
+
+    members = _rewritten(signatures.keys(band), sharing)
+    members.sort()
+    return members
+
+
+def _rewritten(values: Pairs, change: Callable[[int, Pairs], Pairs]) -> Pairs:
+    """Overwrite the array, a stretch at a time, with the fewer values that `change` makes of each, to save memory."""
+    n_done = 0
+    for at in range(0, len(values), PAIRS_AT_ONCE):
+        changed = change(at, values[at : at + PAIRS_AT_ONCE])
+        values[n_done : n_done + len(changed)] = changed
+        n_done += len(changed)
+    return values[:n_done]
+
+
+def _pairs(first: Int64s, second: Int64s) -> Pairs:
+    return first.view(np.uint64) << 32 | second.view(np.uint64)
+
+
+def _halves(pairs: Pairs) -> tuple[Int64s, Int64s]:
+    return (pairs >> 32).view(np.int64), (pairs & _LOW).view(np.int64)
 
 
 def _agree(signatures: Signatures, later: Int64s, earlier: Int64s, similarity: float) -> npt.NDArray[np.bool_]:
-    agree, order = np.empty(len(later), np.bool_), later.argsort()
-    for at in range(0, len(later), PAIRS_AT_ONCE):
-        pairs = order[at : at + PAIRS_AT_ONCE]
-        equal = signatures.of(later[pairs]) == signatures.of(earlier[pairs])
-        agree[pairs] = np.bitwise_count(equal.view(np.uint64)).sum(axis=1) >= similarity * N_VALUES
-    return agree
+    differences = signatures.of(later)
+    differences ^= signatures.of(earlier)
+    equal = np.logical_not(differences, out=differences.view(np.bool_))
+    return np.bitwise_count(equal.view(np.uint64)).sum(axis=1) >= similarity * N_VALUES
 
 
 def _sign_part(n_bands: int, folder: Path, part: Part) -> bytes:

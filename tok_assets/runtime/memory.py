@@ -1,7 +1,8 @@
-"""Hints to the garbage collector and to glibc's allocator. Any other allocator gets none."""
+"""Hints to the garbage collector and to the allocators of glibc and Arrow."""
 
 import ctypes
 import gc
+import sys
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -21,5 +22,7 @@ def keep_freed_buffers() -> None:
 
 def return_freed_memory() -> None:
     """Give freed memory back to the system. Compiling XLM-R leaves hundreds of megabytes of it."""
+    if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):  # Arrow has its own allocator.
+        pool().release_unused()
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)
