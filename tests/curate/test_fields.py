@@ -139,6 +139,7 @@ def test_only_a_new_field_rereads_and_an_edit_to_a_field_is_a_change(project):
         ({"where": "score"}, "true or false"),
         ({"where": "meta.site > 1"}, "meta.site holds text"),
         ({"where": "score > avg(score)"}, "where = "),
+        ({"where": "unnest(CASE WHEN score > 4 THEN [true, true] ELSE [] END)"}, "UNNEST not supported"),
         ({"where": "score > 9"}, "No document of the corpus `a` is left: where drops 4"),
         ({"where": "true) FROM documents; SELECT (true"}, "one expression"),
         ({"where": "true) FROM range(4) --"}, "not valid SQL|one expression"),

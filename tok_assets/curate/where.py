@@ -12,9 +12,7 @@ from tok_assets.curate import sql
 from tok_assets.curate.cache import drops_by_part
 from tok_assets.curate.rule import Context, Drops
 from tok_assets.curate.words import readable
-from tok_assets.ranges import offsets
 from tok_assets.runtime.fingerprints import fingerprint
-from tok_assets.sources.documents import BORDER
 from tok_assets.sources.settings import ReadSettings
 
 if TYPE_CHECKING:
@@ -56,12 +54,10 @@ def _judge_part(where: str, needs_text: bool, kinds: "Kinds", folder: Path, part
             columns["path"] = origin_columns(folder, part)["file"]
         if needs_text:
             texts = readable(part.read(folder)[0])
-            starts = offsets(texts.sizes + len(BORDER))
-            borders = np.stack([starts, starts + len(BORDER)], axis=1).ravel()[:-1]
-            buffers = [None, pa.py_buffer(borders), pa.py_buffer(texts.data)]
-            with_borders = pa.Array.from_buffers(pa.large_string(), 2 * part.n_docs, buffers)
-            columns["text"] = with_borders.take(np.arange(1, 2 * part.n_docs, 2))
+            columns["text"] = pa.array(texts.each(), pa.large_binary(), size=part.n_docs).view(pa.large_string())
         connection.register("documents", pa.table(_nested(columns) or {"": pa.nulls(part.n_docs)}))
+        # This is only checked, not run. In a condition, duckdb refuses what joins or multiplies rows, as `unnest` does.
+        connection.sql(f"FROM documents WHERE ({where}\n) IS NULL")
         (kept,) = connection.sql(sql.query_of(where)).to_arrow_table().columns
         connection.unregister("documents")
     except (duckdb.Error, pa.ArrowException, OverflowError) as error:
@@ -69,7 +65,7 @@ def _judge_part(where: str, needs_text: bool, kinds: "Kinds", folder: Path, part
         raise sql.refusal(where, str(error).partition("\n")[0].rstrip(".") + types) from None
     if len(kept) != part.n_docs or kept.type != pa.bool_():
         raise sql.refusal(where, "it must give true or false for each document")
-    return np.flatnonzero(~kept.fill_null(False).to_numpy()).tobytes()
+    return np.flatnonzero(~kept.to_numpy().astype(np.bool_)).tobytes()
 
 
 def _nested(columns: dict[str, Any]) -> dict[str, Any]:
