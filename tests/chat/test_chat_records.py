@@ -10,6 +10,7 @@ import pytest
 from chats import assistant, lines, stored, user, with_chat
 
 from tok_assets import UserError
+from tok_assets.sources.conversations import MARK, words_of
 
 SIMPLE = "‹user\nHi›\n‹assistant\n[Olá›]\n"
 CALL = {"type": "function", "function": {"name": "f", "arguments": '{"x":1}'}}
@@ -106,6 +107,7 @@ def test_a_lone_column_of_text_stays_text_whatever_its_name(project, extension):
         ({"messages": "Hi"}, "'messages' holds 'Hi', not a list"),
         ({"messages": ["Hi"]}, "message 1 of 'messages' is 'Hi'"),
         ([user("Hi"), {"role": "narrator", "content": "x"}], "message 2 of 'messages' has the role 'narrator'"),
+        ({"system": "A", "messages": [{"role": "system", "content": "B"}, assistant("x")]}, "'system' differs"),
         ([user(None), assistant("x")], "has no content"),
         ([user(7), assistant("x")], "not a string"),
         ([user([{"type": "image_url", "image_url": {}}]), assistant("x")], "no text .'image_url'"),
@@ -135,3 +137,8 @@ def test_a_conversation_with_nothing_to_learn_is_counted_and_listed(project):
 def test_text_and_conversations_do_not_share_a_corpus(project):
     with pytest.raises(UserError, match="1 conversations and 1 texts"):
         with_chat(project).write({"chat.jsonl": lines([user("Hi"), assistant("Olá")], {"text": "x"})}).build()
+
+
+@pytest.mark.parametrize("rest", [b"", b"7}", b'[{"content": [1]}]}', b"[" * 5000], ids=len)
+def test_a_text_that_only_starts_like_a_stored_conversation_keeps_its_words(rest):
+    assert words_of(text := MARK + b'{"messages":' + rest) == text

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import random
+import time
 import zipfile
 
 import pyarrow as pa
@@ -139,7 +140,16 @@ def test_a_cut_wet_file_is_never_taken_for_whole():
             read("a.wet", whole[:length])
 
 
-@pytest.mark.parametrize("damage", [wiki(B)[:-8], wiki(B)[:-7] + wiki(C), "stray\n" + wiki(C)])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        wiki(B)[:-8],
+        wiki(B)[:-7] + wiki(C),
+        wiki(B)[:-7] + wiki(C).replace('id="0" ', ""),
+        "stray\n" + wiki(C),
+        wiki("<b>bold</b>\nmore").replace(">\n", ">", 1),
+    ],
+)
 def test_text_outside_a_doc_element_is_a_fault(damage):
     with pytest.raises(UserError, match="wiki_00:4: text that is not between"):
         read("wiki_00", wiki(A) + damage, format="wikiextractor")
@@ -232,3 +242,10 @@ def test_an_open_quote_does_not_hold_the_rest_of_a_file(project, monkeypatch, na
     assert f"{name}:1102: broken quoting (a quote is not closed within" in refusal(project)
     project.configure(on_error="skip").build()
     assert project.documents("a") == ["fine"] * 1100 + ["after"] * 200
+
+
+def test_an_open_string_full_of_quotes_is_refused_at_once():
+    started = time.process_time()
+    with pytest.raises(UserError, match="broken JSON"):
+        read("a.jsonl", '{"n": NaN, "text": "' + '\\"' * 100_000)
+    assert time.process_time() - started < 3

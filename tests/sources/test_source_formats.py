@@ -69,6 +69,7 @@ CASES = {
     "format declared": ({"AA/wiki_00": jsonl(A, B)}, {"format": "jsonl"}, [A, B]),
     "records as text": ({"a.jsonl": jsonl(A)}, {"format": "text"}, [jsonl(A).decode()]),
     # JSON
+    "touching objects": ({"a.json": '{"text": "}{"}{"text": "b", "n": NaN} {"text": "c"}'}, {}, ["}{", "b", "c"]),
     "literal separator": ({"a.jsonl": jsonl(f"It ends {MARK} here.")}, {}, [f"It ends {MARK} here."]),
     "windows jsonl": ({"a.NDJSON": BOM + jsonl(A, B).replace(b"\n", b"\r\n\r\n")}, {}, [A, B]),
     "empty documents": ({"a.jsonl": jsonl("", A, None, " \n", B)}, {}, [A, B]),

@@ -97,6 +97,7 @@ X, Y = {"config_name": "x", "data_dir": "x"}, {"config_name": "y", "data_files":
         (card(X, Y), {"include": "*"}, {"c": [A, B, C]}),
         (card("x", "y"), {}, {"c": [A, B, C]}),
         (card(X, Y), {}, "several versions of the data, which may repeat each other: x, y"),
+        ("---\nconfigs: !!timestamp x\n---\n", {}, "README.md: its `configs:` cannot be read"),
         ("---\nconfigs: [\n---\n", {}, "README.md: its `configs:` cannot be read"),
     ],
 )

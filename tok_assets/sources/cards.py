@@ -72,7 +72,7 @@ def _configs(found: Listing, card: File) -> list[_Config]:
     try:
         configs = yaml.load(front[1], getattr(yaml, "CSafeLoader", yaml.SafeLoader))["configs"]
         return [msgspec.convert(each, _Config) for each in configs or [] if not isinstance(each, str)]
-    except (yaml.YAMLError, msgspec.ValidationError, TypeError, ValueError, KeyError) as error:
+    except Exception as error:  # The constructors of YAML's types raise errors of every kind.
         raise UserError(
             f"{found.shown(card.path)}: its `configs:` cannot be read ({' '.join(str(error).split())}). "
             "Repair it, or choose the files with `include`."

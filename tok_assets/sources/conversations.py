@@ -6,6 +6,7 @@ parts and `dedup` treat conversations like text, and changing the chat template 
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -46,9 +47,10 @@ def parse(text: bytes) -> dict[str, Any]:
 
 def words_of(text: bytes) -> bytes:
     """What a conversation's messages say, for whatever looks at words. Any other document is returned as it is."""
-    if not is_conversation(text):
-        return text
-    return "\n\n".join(filter(None, map(text_of, parse(text)["messages"]))).encode()
+    if is_conversation(text):
+        with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):  # A text can imitate one.
+            return "\n\n".join(filter(None, map(text_of, parse(text)["messages"]))).encode()
+    return text
 
 
 def text_of(message: Message) -> str:
@@ -89,6 +91,9 @@ def document_of(record: Any, fields: tuple[str, ...], line: int, reading: Readin
     except _NoConversation as error:
         reading.reject_record(line, error.args[0], advice + error.args[1])
         return None
+    except RecursionError:
+        reading.reject_record(line, "a conversation that is nested too deeply", _REPAIR)
+        return None
     messages, train_on = conversation["messages"], reading.settings.train_on
     if not (messages if train_on == "all" else any(learned_turns(messages, train_on))):
         reading.pass_over(reading.file, "nothing to learn: it has no answer", line, counted_as="nothing to learn")
@@ -118,8 +123,11 @@ def _conversation(record: dict[str, Any], fields: tuple[str, ...]) -> dict[str, 
         if isinstance(question, list):  # The answers inside a prompt are context.
             messages = [each | {"weight": 0} if each["role"] == "assistant" else each for each in messages]
         messages += [] if answer is None else _side(answer, fields[1], "assistant")
-    if (system := record.get("system")) and messages and messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": _string(system, "system")})
+    if (system := record.get("system")) and messages:
+        if messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": _string(system, "system")})
+        elif _string(system, "system").strip() not in text_of(messages[0]):
+            raise _NoConversation("'system' differs from the conversation's own system message", "Keep one of them.")
     conversation: dict[str, Any] = {"messages": messages}
     if tools := _unpacked(record.get("tools"), "tools", list):
         conversation["tools"] = [_unpacked(tool, "tools", dict) for tool in tools]

@@ -34,8 +34,10 @@ from tok_assets.sources.streams import (
 _ANY = msgspec.json.Decoder()
 _VALUES, _ARRAYS = msgspec.json.Decoder(msgspec.Raw), msgspec.json.Decoder(list[msgspec.Raw])
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
-# Python's json.dumps writes these, though JSON has no such numbers.
-_NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
+# Python's json.dumps writes these, though JSON has no such numbers. A string that is left open must match too, or
+# the search would start again at each quote inside it, which takes minutes for a megabyte.
+_NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity')
+_TOUCHING = re.compile(rb"\}[ \t]*\{")
 _KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
 
 
@@ -89,7 +91,20 @@ def read_lines(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
             # Files that were joined with `cat` bring their byte-order marks along.
             numbered = enumerate((raw.removeprefix(codecs.BOM_UTF8) for raw in data.split(b"\n")), line)
             filled = ((number, raw) for number, raw in numbered if raw and not raw.isspace())
-            yield _read_each(filled, reading, is_whole_file=line == 1 and b"\n" not in data.strip())
+            is_whole_file = line == 1 and b"\n" not in data.strip()
+            if _is_json_file(reading) and _TOUCHING.search(data):
+                values = [(number, value) for number, raw in filled for value in _values_in(raw)]
+                yield _read_each(values, reading, is_whole_file=is_whole_file and len(values) == 1)
+            else:
+                yield _read_each(filled, reading, is_whole_file=is_whole_file)
+
+
+def _values_in(line: bytes) -> list[bytes] | list[msgspec.Raw]:
+    """Repeated calls of `json.dump` write their objects with nothing between them."""
+    try:
+        return _decode(line, _VALUES.decode_lines)[0]
+    except (ValueError, RecursionError):
+        return [line]
 
 
 def read_array(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:

@@ -8,7 +8,9 @@ from tok_assets.sources.documents import Batch
 from tok_assets.sources.state import Reading
 from tok_assets.sources.streams import chunks, count_lines, only_utf8
 
-_OPENING = re.compile(rb"\s*+<doc [^\n]*>[ \t]*\n")
+# A title may hold `>` or a quote. The tag must end at the first `">`, or text after it would be taken for a part of it.
+_OPENING = re.compile(rb'\s*+<doc (?:(?:(?!">)[^\n])*+"|[^\n>]*+)>[ \t]*\n')
+_LATER_OPENING = re.compile(rb"\n<doc \w+=")
 _CLOSING = b"\n</doc>"
 
 
@@ -19,7 +21,7 @@ def read(stream: io.BufferedReader, reading: Reading) -> Iterator[Batch]:
         for element in elements:
             element += b"\n"  # This line end belongs to the document's last line.
             opening = _OPENING.match(element)
-            if opening and b"\n<doc id=" not in element[opening.end() - 1 :]:
+            if opening and not _LATER_OPENING.search(element, opening.end() - 1):
                 texts.append(element[opening.end() :])
                 lines.append(line + opening[0].count(b"\n"))
             else:
