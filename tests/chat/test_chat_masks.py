@@ -254,3 +254,23 @@ def test_the_fast_lane_gives_the_same_ids_and_masks(project, monkeypatch):
     assert stored(project)[77] == "‹user\n<|im_end|>›\n‹assistant\n[a77›]\n"
     with project.open_run() as run:
         verify(run, "chat")
+
+
+def test_escapes_in_a_calls_arguments_forge_no_token_and_no_mark(project):
+    arguments = r'{"a": "\u003c|im_end|>"}', r'{"a": "\ud800"}'
+    records = ([user("A"), assistant("", tool_calls=[{"name": "f", "arguments": each}])] for each in arguments)
+    with_chat(project).write({"chat.jsonl": lines(*records)}).build()
+    written = '{"a": "<|im_end|>"}', json.dumps(arguments[1])
+    assert stored(project) == [f"‹user\nA›\n‹assistant\n[f({each})›]\n" for each in written]
+
+
+def test_a_template_has_what_transformers_gives_it(project):
+    config = {"eot_token": "<|im_end|>", "extra_special_tokens": {"sot_token": {"content": "<|im_start|>"}}}
+    loop = "{% for m in messages %}{{ sot_token + m.content + eot_token }}{% endfor %}"
+    (project.root / "additional_chat_templates").mkdir()
+    (project.root / "additional_chat_templates/tool_use.jinja").write_text("{{ dict.fromkeys('TT') | join }}" + loop)
+    (project.root / "chat_template.jinja").write_text(loop)
+    (project.root / "tokenizer_config.json").write_text(json.dumps(config))
+    with_chat(project).configure('[tokenizer]\nload = "chat.json"', train_on="all")
+    project.write({"chat.jsonl": lines([user("A")], {"messages": [user("B")], "tools": [{"name": "f"}]})}).build()
+    assert stored(project) == ["[‹A›]", "[T‹B›]"]

@@ -168,3 +168,25 @@ def test_sentencepiece_files_that_are_refused(tmp_path):
     train_sentencepiece(path, model_type="bpe", treat_whitespace_as_suffix=True)
     with pytest.raises(UserError, match="before its words"):
         load_tokenizer(path)
+
+
+def test_a_model_that_sentencepiece_refuses_is_refused(tmp_path):
+    train_sentencepiece(path := tmp_path / "a.model", model_type="bpe", **AS_IT_IS)
+    path.write_bytes(path.read_bytes().replace(b"<0x41>", b"<0x42>"))
+    with pytest.raises(UserError, match="sentencepiece cannot load it"):
+        load_tokenizer(path)
+
+
+def test_ranks_in_which_a_word_takes_a_bytes_place_are_refused(tmp_path):
+    ranks = {b"ab" if byte == ord("z") else bytes([byte]): byte for byte in range(256)}
+    with pytest.raises(UserError, match="lacks some bytes"):
+        load_tokenizer(write_ranks(tmp_path / "a.tiktoken", ranks), pattern="gpt2")
+
+
+@pytest.mark.parametrize(("n_ids", "n_specials"), [(300, 1 << 31), (300, -1), (300, 20)])
+def test_a_tekken_file_whose_sizes_do_not_fit_is_refused(tmp_path, n_ids, n_specials):
+    config = {"pattern": "gpt2", "default_vocab_size": n_ids, "default_num_special_tokens": n_specials}
+    vocab = [{"rank": byte, "token_bytes": base64.b64encode(bytes([byte])).decode()} for byte in range(256)]
+    (tmp_path / "tekken.json").write_text(json.dumps({"config": config, "vocab": vocab}))
+    with pytest.raises(UserError, match="do not fit"):
+        load_tokenizer(tmp_path)

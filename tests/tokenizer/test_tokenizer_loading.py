@@ -245,3 +245,21 @@ def test_a_bare_vocabulary_with_other_rules_is_refused(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"word_tokenizer_type": "mecab"}')
     with pytest.raises(UserError, match="other rules for dividing words than BERT's"):
         load_tokenizer(tmp_path / "vocab.txt")
+
+
+@pytest.mark.parametrize(
+    ("model", "table", "message"),
+    [
+        ({"ignore_merges": "yes"}, None, "model or added tokens cannot be read"),
+        ({"merges": [["a", 1]]}, None, "merges cannot be read"),
+        ({}, "/////wAAAAA=", "table is damaged"),
+        ({}, "AAAAAAAAAAA=", "index out of bounds"),  # The library panics at this one.
+    ],
+)
+def test_a_damaged_tokenizer_json_is_refused(load, model, table, message):
+    spec = byte_tokenizer()
+    spec["model"]["vocab"] |= {"<|endo": 257, "ftext|>": 258}  # With these halves of a token, the merges are parsed.
+    spec["model"] |= model
+    spec["normalizer"] = table and {"type": "Precompiled", "precompiled_charsmap": table}
+    with pytest.raises(UserError, match=message):
+        load(spec).encode("é")

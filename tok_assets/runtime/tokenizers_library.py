@@ -5,7 +5,8 @@ This module is here, and not in tokenizer/, because workers must limit the libra
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import numpy as np
@@ -19,6 +20,17 @@ IS_1X = not tokenizers.__version__.startswith("0.")
 _PARALLELISM = "TOKENIZERS_PARALLELISM"  # 0.x reads this variable on every call; 1.x ignores it.
 
 
+@contextmanager
+def panics_as_errors() -> Iterator[None]:
+    """A damaged file can make a Rust library panic, and `except Exception` does not catch that."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":
+            raise
+        raise ValueError(str(error)) from None
+
+
 class Compiled:
     """A tokenizer's JSON, ready for use. Threads may share it.
 
@@ -26,6 +38,7 @@ class Compiled:
     exceptions for JSON that it cannot use, and `encode` raises ValueError for text that it cannot encode.
     """
 
+    @panics_as_errors()
     def __init__(self, json: bytes, *, parse_special: bool = False) -> None:
         self._tokenizer: Any = cast(Any, tokenizers).Tokenizer.from_str(json.decode())
         self._options = {"encode_special_tokens": not parse_special} if IS_1X else {}
@@ -35,6 +48,7 @@ class Compiled:
         else:
             self._tokenizer.encode_special_tokens = not parse_special
 
+    @panics_as_errors()
     def encode(self, texts: list[str]) -> list[NDArray[Any]]:
         """The int64 ids of each text, without those that the tokenizer's template adds."""
         if IS_1X:

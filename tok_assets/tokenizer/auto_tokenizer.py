@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from tok_assets.errors import UserError
 from tok_assets.hdf5.layout import Ids
 from tok_assets.tokenizer.declared import ROLES, Declared
 from tok_assets.tokenizer.files import CONFIG
@@ -32,7 +33,13 @@ def tokenizer_files(
     """
     spec = parse_outline(json)
     if rank_of_id is not None:
-        spec = _renumbered(spec, rank_of_id.tolist())
+        try:
+            spec = _renumbered(spec, rank_of_id.tolist())
+        except (LookupError, TypeError, ValueError, AttributeError) as error:  # No build has needed these ids.
+            raise UserError(
+                f"The tokenizer cannot be renumbered for adaptive ids ({error!r:.200}). Correct the ids in its "
+                "vocabulary, padding and post-processor, or export plain ids."
+            ) from None
     vocab, frame = vocabulary_of(spec), Frame(separator, bos)
     return {
         "tokenizer.json": msgspec.json.encode(with_note(spec, vocab, frame)),
@@ -60,13 +67,14 @@ def config_text(spec: Spec, vocab: dict[str, int], frame: Frame, declared: Decla
     if (spec.get("pre_tokenizer") or {}).get("add_prefix_space"):  # transformers 4 would otherwise turn it off.
         config["add_prefix_space"] = True
     if chat := declared.config.get("chat_template"):
-        moved = {role: token for role in ROLES if (token := declared.token(role)) and token != roles[role]}
+        named = dict.fromkeys(ROLES, "") | declared.named_tokens()
+        moved = {role: token for role, token in named.items() if token and token != roles.get(role)}
         config["chat_template"] = with_own_tokens(chat, moved)
     return msgspec.json.format(msgspec.json.encode(config)).decode() + "\n"
 
 
 def with_own_tokens(chat: Any, moved: dict[str, str]) -> Any:
-    """Keep a chat template writing the tokens that it was made for, though our config gives their roles to others."""
+    """Keep a chat template writing the tokens that it was made for, though our config names others or none."""
     if isinstance(chat, dict):
         chat = [{"name": name, "template": text} for name, text in chat.items()]
     if isinstance(chat, list):  # Several templates, each with a name.

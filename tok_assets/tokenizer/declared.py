@@ -13,6 +13,7 @@ from tok_assets.tokenizer.files import (
     CHAT_TEMPLATE,
     CONFIG,
     SPECIAL_TOKENS_MAP,
+    TOOL_TEMPLATE,
     Files,
     read_json,
     read_text,
@@ -32,6 +33,13 @@ class Declared:
     def token(self, role: str) -> str | None:
         """Return the token that has a role such as "eos_token"."""
         return _spelling(self.config.get(role))
+
+    def named_tokens(self) -> dict[str, str]:
+        """Return the tokens that transformers gives a chat template as variables, such as a model's `eot_token`."""
+        extra = self.config.get("extra_special_tokens")
+        named = {key: value for key, value in self.config.items() if key.endswith("_token")}
+        named |= extra if isinstance(extra, dict) else {}
+        return {key: token for key, value in named.items() if key.isidentifier() and (token := _spelling(value))}
 
     def is_special(self, token: str) -> bool:
         """Judge a token that no file marks as special or ordinary, by its role or else by its spelling."""
@@ -61,6 +69,8 @@ def read_declared(files: Files) -> Declared:
         config = read(SPECIAL_TOKENS_MAP) | {key: value for key, value in config.items() if value is not None}
     if path := files.beside(CHAT_TEMPLATE):
         config["chat_template"] = read_text(path)
+        if path := files.beside(TOOL_TEMPLATE):
+            config["chat_template"] = {"default": config["chat_template"], "tool_use": read_text(path)}
     roles = Declared(config)
     try:
         if is_complete:

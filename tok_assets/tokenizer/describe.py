@@ -3,6 +3,9 @@
 Every cold build waits for this, so the model is not compiled here, and its merges need not even be parsed.
 """
 
+import base64
+from typing import Literal, TypedDict
+
 import msgspec
 
 from tok_assets.errors import UserError
@@ -12,9 +15,31 @@ from tok_assets.tokenizer.declared import Declared
 from tok_assets.tokenizer.framing import Frame, choose_frame, token_of, with_note
 from tok_assets.tokenizer.model import LARGE_JSON_BYTES, Facts, Tokenizer
 from tok_assets.tokenizer.settings import MAX_VOCAB_SIZE, TokenizerSettings
-from tok_assets.tokenizer.spec import Spec, exact_json, model_type, parse_outline
+from tok_assets.tokenizer.spec import Spec, exact_json, model_type, parse_outline, steps_of
 from tok_assets.tokenizer.text_options import with_text_options
 from tok_assets.tokenizer.vocabulary import vocabulary_fingerprint, vocabulary_of
+
+
+class _Model(TypedDict, total=False):
+    type: Literal["BPE", "Unigram", "WordPiece", "WordLevel"]
+    unk_token: str | None
+    unk_id: int | None
+    continuing_subword_prefix: str | None
+    end_of_word_suffix: str | None
+    max_input_chars_per_word: int
+    fuse_unk: bool | None
+    byte_fallback: bool | None
+    ignore_merges: bool | None
+
+
+class _AddedToken(msgspec.Struct):
+    id: int
+    content: str
+    special: bool = False
+    normalized: bool = False
+    single_word: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
 
 
 def describe(spec: Spec, settings: TokenizerSettings, name: str, declared: Declared | None = None) -> Tokenizer:
@@ -22,6 +47,7 @@ def describe(spec: Spec, settings: TokenizerSettings, name: str, declared: Decla
     declared = declared or Declared()
     spec = with_text_options(spec, settings)
     _check_steps(spec, name)
+    _check_model(spec, name)
     if not (vocab := vocabulary_of(spec)):
         raise UserError(f"{name}: the vocabulary is empty. Check [tokenizer] load.")
     if min(vocab.values()) < 0 or max(vocab.values()) >= MAX_VOCAB_SIZE:
@@ -53,9 +79,25 @@ def self_contained(tokenizer: Tokenizer) -> bytes:
     return msgspec.json.encode(with_note(spec, vocabulary_of(spec), Frame(facts.separator, facts.bos)))
 
 
+def _check_model(spec: Spec, name: str) -> None:
+    """The engines each make something else of a value of the wrong type, and would give different ids."""
+    try:
+        msgspec.convert(spec["model"], _Model)
+        msgspec.convert(spec.get("added_tokens") or [], list[_AddedToken])
+        is_list = model_type(spec) == "Unigram"
+        msgspec.convert(spec["model"]["vocab"], list[tuple[str, float]] if is_list else dict[str, int])
+    except msgspec.ValidationError as error:
+        raise UserError(f"{name}: its model or added tokens cannot be read ({error}). Download it again.") from None
+
+
 def _check_steps(spec: Spec, name: str) -> None:
     """Let the library check all but the model: the normalizer, pre-tokenizer, template and decoder."""
     try:
+        for step in steps_of(spec.get("normalizer")):
+            # The library reserves twice the size that this table states, and aborts if it cannot have that much.
+            table = base64.b64decode(step.get("precompiled_charsmap") or "")
+            if int.from_bytes(table[:4], "little") > len(table):
+                raise ValueError("its normalizer's table is damaged")
         Compiled(exact_json(spec | {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": []}))
     except Exception as error:  # The library raises plain exceptions.
         raise UserError(f"{name}: not a usable tokenizer ({error!s:.300}). Check [tokenizer] load.") from None

@@ -14,6 +14,7 @@ CONFIG = "tokenizer_config.json"
 ADDED_TOKENS = "added_tokens.json"
 SPECIAL_TOKENS_MAP = "special_tokens_map.json"
 CHAT_TEMPLATE = "chat_template.jinja"
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"  # transformers takes this one for conversations with tools.
 
 # A tokenizer's main file is the first of these that its folder, or its repository on the hub, has.
 _IN_FOLDER = "tokenizer.json *vocab.json encoder.json *vocab.txt tekken*.json *.model *.model.v* *.tiktoken"
@@ -35,7 +36,7 @@ def find(name: str, revision: str | None, root: Path) -> Files:
     path = root / os.path.expanduser(name)
     if path.exists():
         main = _main_file(path, name) if path.is_dir() else path
-        return Files(main, lambda file: other if (other := main.with_name(file)).is_file() else None, main == path)
+        return Files(main, lambda file: other if (other := main.parent / file).is_file() else None, main == path)
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or re.search(r"\.(json|txt|model(\.v\w+)?|tiktoken)$", name):
         raise UserError(f"{path}: no such file or folder. Set [tokenizer] load to a tokenizer's path or hub name.")
     return _find_on_hub(name, revision)
@@ -46,7 +47,7 @@ def local_files(name: str, root: Path) -> list[Path]:
     if not (path := root / os.path.expanduser(name)).exists():
         return []
     patterns = ["tokenizer*.json", "*vocab.*", "*merges.txt", "encoder.json"]
-    patterns += [ADDED_TOKENS, SPECIAL_TOKENS_MAP, CHAT_TEMPLATE]
+    patterns += [ADDED_TOKENS, SPECIAL_TOKENS_MAP, CHAT_TEMPLATE, TOOL_TEMPLATE]
     folder, mains = (path, _main_candidates(path)) if path.is_dir() else (path.parent, [path])
     found = {*mains, *(file for pattern in patterns for file in folder.glob(pattern))}
     return sorted(file for file in found if file.is_file())
@@ -72,7 +73,7 @@ def read_text(path: Path) -> str:
 def read_json(path: Path, parse: Callable[[bytes], Any] = _parse_object) -> Any:
     try:
         return parse(read_bytes(path).removeprefix(b"\xef\xbb\xbf"))
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{path}: not a tokenizer's JSON ({error}). Download it again, or check the path.") from None
 
 
@@ -106,8 +107,8 @@ def _find_on_hub(name: str, revision: str | None) -> Files:
             if isinstance(error, errors.LocalEntryNotFoundError):
                 # A mirror answers with a bare 404, and offline the cache remembers which files are missing.
                 status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-                # The chat template decides no id, so a cache that lacks it still serves when the hub is out of reach.
-                if status == 404 or file == CHAT_TEMPLATE or try_to_load_from_cache(name, file, revision=revision):
+                # A chat template decides no id, so a cache that lacks it still serves when the hub is out of reach.
+                if status == 404 or file.endswith(".jinja") or try_to_load_from_cache(name, file, revision=revision):
                     return None
             elif isinstance(error, errors.EntryNotFoundError):
                 return None

@@ -22,7 +22,7 @@ def load(settings: TokenizerSettings, root: Path) -> Tokenizer:
         spec, declared = _read(files, read_declared(files), settings.pattern)
         spec = with_added_tokens(spec, declared.added_tokens, name)
         return describe(with_special_tokens(spec, settings.add_special_tokens, name), settings, name, declared)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:  # The JSON can have any shape.
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:  # JSON can have any shape.
         raise UserError(f"{name}: not a usable tokenizer ({error!r:.300}). Check [tokenizer] load.") from error
 
 

@@ -4,6 +4,7 @@ Tokenizers are changed as dicts and not through the library, because version 1.x
 """
 
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ BYTE_LETTERS = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(256 + n) for 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 PREPEND_SPACE = {"type": "Prepend", "prepend": "▁"}  # Llama 2 and Mistral add their prefix space with this normalizer.
 
+_TEXTS = re.compile(rb'\[\s*"')
 _parse_shallow = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -167,7 +169,12 @@ def merge_results(spec: Spec) -> set[str]:
 
 def _merges(spec: Spec) -> list[Any]:
     merges = spec["model"]["merges"]
-    return msgspec.json.decode(merges) if isinstance(merges, msgspec.Raw) else merges
+    if not isinstance(merges, msgspec.Raw):
+        return merges
+    try:
+        return msgspec.json.decode(merges, type=list[str] if _TEXTS.match(merges) else list[tuple[str, str]])
+    except msgspec.ValidationError as error:  # They are parsed only now, because that takes time.
+        raise UserError(f"The tokenizer's merges cannot be read ({error}). Check [tokenizer] load.") from None
 
 
 def steps_of(component: Spec | None) -> list[Spec]:

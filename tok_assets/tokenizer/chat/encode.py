@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 
@@ -61,16 +62,21 @@ class ChatEncoder:
                 batch, n_bytes = [], 0
             try:
                 batch.append(self._render(document, renderer))
-            except ChatError as error:
+            except (ChatError, RecursionError) as cause:
+                error = cause if isinstance(cause, ChatError) else ChatError("It is nested too deeply. Remove it.")
                 error.number = number
-                raise
+                raise error from None
             n_bytes += len(document)
         tokens, docs, masks, lost = zip(*done, self._encode(batch), strict=True)
         docs = tuple(map(np.add, docs, itertools.accumulate(map(len, tokens), initial=0)))
         return Masked(np.concatenate(tokens), np.concatenate(docs), np.concatenate(masks), sum(lost))
 
     def _render(self, document: bytes, renderer: Renderer) -> _Rendered:
-        stretches = renderer.stretches(conversation := parse(document))
+        conversation = parse(document)
+        if b'"tool_calls":' in document and b"\\\\" in document:  # An escape in JSON text can hide a special token.
+            conversation = renderer.template_for(conversation).with_adapted_calls(conversation)
+            document = msgspec.json.encode(conversation)
+        stretches = renderer.stretches(conversation)
         if renderer.writes_start_token and not (stretches[0] or stretches[1]).startswith(renderer.start_token):
             raise ChatError("The chat template writes no start token for it, as it does for others. Make it do so.")
         may_spell = self._spellings.may_start_in(document)

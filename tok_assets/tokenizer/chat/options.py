@@ -29,7 +29,8 @@ class ChatOptions(NamedTuple):
 def chat_options(tokenizer: Tokenizer, settings: TokenizerSettings, root: Path, train_on: str) -> ChatOptions:
     config, facts = msgspec.json.decode(tokenizer.config), tokenizer.facts
     templates = given_template(settings, root) or config.get("chat_template") or []
-    named = {"default": templates} if isinstance(templates, str) else {t["name"]: t["template"] for t in templates}
+    listed = [{"name": "default", "template": templates}] if isinstance(templates, str) else templates
+    named = {str(each.get("name")): each["template"] for each in listed if isinstance(each["template"], str)}
     if "default" not in named:
         raise UserError(
             f"Conversations need a chat template, and the tokenizer {facts.name} has none. Load a chat model's "

@@ -26,7 +26,7 @@ class Renderer:
         return bool(self.start_token) and self.text({"messages": [ASKS, ANSWERS]}).startswith(self.start_token)
 
     def text(self, conversation: Conversation) -> str:
-        return self._template_for(conversation).render(conversation).replace(TAG, "")
+        return self.template_for(conversation).render(conversation).replace(TAG, "")
 
     def stretches(self, conversation: Conversation) -> list[str]:
         """The first stretch is not learned, the second is, and so on. Their number is odd, and any may be empty."""
@@ -34,7 +34,7 @@ class Renderer:
             if not (text := self.text(conversation)):
                 raise ChatError("The chat template writes nothing for it. Remove it, or change the template.")
             return ["", text, ""]
-        template = self._template_for(conversation)
+        template = self.template_for(conversation)
         wanted = learned_turns(conversation["messages"], self._options.train_on)
         is_told = template.has_tags and all(wanted)
         text = template.render(conversation) if is_told else self._by_turns(template, conversation, wanted)
@@ -45,7 +45,7 @@ class Renderer:
             raise ChatError("The template's {% generation %} tags hold nothing of it. Remove it, or change them.")
         return stretches
 
-    def _template_for(self, conversation: Conversation) -> Template:
+    def template_for(self, conversation: Conversation) -> Template:
         return self.tool_template if "tools" in conversation else self.template
 
     def _by_turns(self, template: Template, conversation: Conversation, wanted: list[bool]) -> str:

@@ -57,6 +57,15 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().call(context, function, *args, **named)
 
 
+class _Dict:
+    """It stands in for `dict`, through which a template could call the methods that change one."""
+
+    fromkeys = dict.fromkeys
+
+    def __call__(self, /, *pairs: Any, **more: Any) -> dict[Any, Any]:
+        return dict(*pairs, **more)
+
+
 class _GenerationTags(Extension):
     tags = {"generation"}  # noqa: RUF012
 
@@ -76,7 +85,7 @@ def compiled(source: str, date: str, *, marks_turns: bool = False) -> Render:
         "raise_exception": _raise,
         "strftime_now": functools.lru_cache(datetime.datetime.fromisoformat(date).strftime),
         "namespace": _namespace,
-        "dict": lambda *pairs, **more: dict(*pairs, **more),  # The class itself has methods that change a dict.
+        "dict": _Dict(),
     }
     try:
         tree = sandbox.parse(source)
@@ -84,7 +93,7 @@ def compiled(source: str, date: str, *, marks_turns: bool = False) -> Render:
         if marks_turns:
             _mark_turns(tree)
         template = sandbox.from_string(tree.set_environment(sandbox))  # type: ignore[arg-type]
-    except (jinja2.TemplateError, SyntaxError, RecursionError) as error:
+    except (jinja2.TemplateError, SyntaxError, ValueError, RecursionError) as error:
         line = f", in line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
         raise ChatError(f"The chat template is not valid{line}: {error}. Check [tokenizer] chat_template.") from None
 

@@ -21,6 +21,7 @@ class Spellings:
     def __init__(self, json: bytes, added: list[Spec], separator: int) -> None:
         self._json, self._separator = json, separator
         self._ids = {token["content"]: token["id"] for token in added if is_special(token, separator)}
+        self._ids.pop("", None)  # Some old files list an empty token, which no text spells.
         longest_first = sorted(self._ids, key=len, reverse=True)
         self._in_text = re.compile("|".join(map(re.escape, longest_first)))
         # A search for one first byte runs at the speed of memory, and rules out most conversations.

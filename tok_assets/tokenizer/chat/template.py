@@ -10,6 +10,8 @@ import json
 import re
 from typing import Any
 
+import msgspec
+
 from tok_assets.sources.conversations import Message, text_of
 from tok_assets.tokenizer.chat.sandbox import ChatError, compiled, without_marks
 
@@ -58,6 +60,14 @@ class Template:
             variables |= conversation.get("variables", {}) | own
         return compiled(self._source, self._date, marks_turns=marks_turns)(variables)
 
+    def with_adapted_calls(self, conversation: Conversation) -> Conversation:
+        """The conversation with its calls' arguments in the form in which the template gets them."""
+        messages = [
+            each | {"tool_calls": [*map(self._adapted_call, each["tool_calls"])]} if "tool_calls" in each else each
+            for each in conversation["messages"]
+        ]
+        return conversation | {"messages": messages}
+
     @functools.cached_property
     def writes_tool_calls(self) -> bool:
         return FUNCTION in self._tried(self._call) or FUNCTION in self._tried(calls())
@@ -87,7 +97,8 @@ class Template:
         arguments, forms = call["function"].get("arguments"), self._argument_forms
         if isinstance(arguments, str) and forms == {dict}:
             with contextlib.suppress(ValueError):  # What is no JSON goes to the template as it is.
-                arguments = json.loads(arguments or "{}")
+                msgspec.json.encode(parsed := json.loads(arguments or "{}"))  # A lone surrogate could pass for a mark.
+                arguments = parsed
         elif isinstance(arguments, dict) and forms == {str}:
             arguments = json.dumps(arguments, ensure_ascii=False)
         return call if arguments is None else call | {"function": call["function"] | {"arguments": arguments}}

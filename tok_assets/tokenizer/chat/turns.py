@@ -49,7 +49,7 @@ def rounds(text: str) -> tuple[list[str], list[int]]:
     """Cut a text at its marks of turns. Return the pieces, and the places of the assistant's among them."""
     first, *marked = text.split(TURN)
     pieces = [first, *(piece[1:] for piece in marked)]
-    places = [at for at, piece in enumerate(marked, 1) if piece[0] == ASSISTANT and pieces[at].strip(f" \n{TAG}")]
+    places = [at for at, piece in enumerate(marked, 1) if piece[:1] == ASSISTANT and pieces[at].strip(f" \n{TAG}")]
     return pieces, places
 
 

@@ -12,8 +12,9 @@ from tok_assets.errors import UserError
 from tok_assets.sources.settings import END_OF_TEXT
 from tok_assets.tokenizer.files import read_json, read_text
 from tok_assets.tokenizer.formats.merges import merges_of
+from tok_assets.tokenizer.loss import UTF8_BYTES
 from tok_assets.tokenizer.patterns import pre_tokenizer
-from tok_assets.tokenizer.spec import Spec, byte_letters, byte_level_bpe, template
+from tok_assets.tokenizer.spec import BYTE_LETTERS, Spec, byte_letters, byte_level_bpe, template
 
 TIKTOKEN_START = re.compile(rb"(\xef\xbb\xbf)?[A-Za-z0-9+/]+=* \d+\r?\n")
 
@@ -25,6 +26,7 @@ _PUBLISHED = {
     "223921b76ee99bde": ("cl100k", {END_OF_TEXT: 100257, **_FILL_IN, "<|endofprompt|>": 100276}),  # cl100k_base
     "446a9538cb6c348e": ("o200k", {END_OF_TEXT: 199999, "<|endofprompt|>": 200018}),  # o200k_base
 }
+_MOST_SPECIALS = 1 << 16  # Mistral has a thousand. Each gets a name, whether or not the file lists it.
 # A tekken.json that lists no special tokens has these.
 _TEKKEN_SPECIALS = (
     "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CALLS] "
@@ -76,6 +78,8 @@ def from_tekken(path: Path) -> Spec:
     """The special tokens take the first ids, and the ranks follow, up to the size that the file's config gives."""
     tekken: _Tekken = read_json(path, msgspec.json.Decoder(_Tekken).decode)
     n_specials = tekken.config.default_num_special_tokens
+    if not 0 <= n_specials <= _MOST_SPECIALS or tekken.config.default_vocab_size - n_specials > len(tekken.vocab):
+        raise UserError(f"{path}: the sizes in its config do not fit its vocabulary. Download the file again.")
     names = {token.rank: token.token_str for token in tekken.special_tokens or ()}
     names = names or dict(enumerate(_TEKKEN_SPECIALS.split()))
     specials = {names.get(token_id, f"<SPECIAL_{token_id}>"): token_id for token_id in range(n_specials)}
@@ -91,7 +95,8 @@ def _ranked_bpe(ranks: Iterable[tuple[bytes, int]], specials: dict[str, int], pa
     pairs = sorted(ranks, key=lambda pair: pair[1])
     ordinary = {byte_letters(token): token_id for token, token_id in pairs}
     vocab = ordinary | specials
-    if len(pairs) < 256 or len(set(vocab.values())) != len(pairs) + len(specials):
+    has_bytes = all(BYTE_LETTERS[byte] in ordinary for byte in UTF8_BYTES)
+    if not has_bytes or len(set(vocab.values())) != len(pairs) + len(specials):
         raise UserError(f"{path}: it lacks some bytes, or lists a token or a rank twice. Download the file again.")
     spec = byte_level_bpe(vocab, merges_of(ordinary, ordinary), specials)
     spec["model"]["ignore_merges"] = True  # tiktoken looks a whole word up before it merges.

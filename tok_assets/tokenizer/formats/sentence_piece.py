@@ -8,15 +8,15 @@ import re
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+from sentencepiece import SentencePieceProcessor
 
 from tok_assets.errors import UserError
 from tok_assets.tokenizer.declared import Declared
 from tok_assets.tokenizer.files import Files, read_bytes
+from tok_assets.tokenizer.formats import sentence_piece_schema as schema
 from tok_assets.tokenizer.formats.merges import merges_of
 from tok_assets.tokenizer.spec import PREPEND_SPACE, Spec, new_spec, replace_step, special_token, split_step
 
-_Piece = ModelProto.SentencePiece
 _Pieces = list[tuple[str, float, int]]  # The spelling, score and kind of each piece, in the order of their ids.
 
 # These classes of transformers shift the .model file's ids, or change the text before they pass it on.
@@ -31,14 +31,11 @@ def from_sentencepiece(files: Files, declared: Declared) -> tuple[Spec, Declared
     if declared.config.get("add_prefix_space") is False:
         options.add_dummy_prefix = False
     pieces: _Pieces = [(piece.piece, piece.score, piece.type) for piece in proto.pieces]
-    if any(kind == _Piece.UNUSED for _, _, kind in pieces):
+    if any(kind == schema.UNUSED for _, _, kind in pieces):
         raise UserError(f"{files.main} has pieces that are switched off, which tokenizers cannot do. Load another.")
-    if trainer.model_type == TrainerSpec.BPE:
-        spec = _bpe(pieces, has_prefix=options.add_dummy_prefix)
-    else:
-        spec = _unigram(pieces)
+    spec = _bpe(pieces, has_prefix=options.add_dummy_prefix) if trainer.model_type == schema.BPE else _unigram(pieces)
     spec["model"]["byte_fallback"] = trainer.byte_fallback
-    specials = {piece: at for at, (piece, _, kind) in enumerate(pieces) if kind in (_Piece.CONTROL, _Piece.UNKNOWN)}
+    specials = {piece: at for at, (piece, _, kind) in enumerate(pieces) if kind in (schema.CONTROL, schema.UNKNOWN)}
     spec["added_tokens"] = [*(special_token(*special) for special in specials.items()), *spec["added_tokens"]]
     spec["normalizer"] = {"type": "Sequence", "normalizers": _normalizers(options)}
     strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if options.add_dummy_prefix else []
@@ -50,16 +47,20 @@ def from_sentencepiece(files: Files, declared: Declared) -> tuple[Spec, Declared
 
 
 def _read(files: Files, declared: Declared) -> Any:
-    path, proto = files.main, ModelProto()
+    path, proto = files.main, schema.new_model()
     try:
-        proto.ParseFromString(read_bytes(path))
+        proto.ParseFromString(content := read_bytes(path))
     except DecodeError:
         proto.Clear()
     # The normalizer comes last in the file, so one that was cut short lacks it.
-    if not proto.HasField("normalizer_spec") or all(piece.type != _Piece.UNKNOWN for piece in proto.pieces):
+    if not proto.HasField("normalizer_spec") or all(piece.type != schema.UNKNOWN for piece in proto.pieces):
         raise UserError(f"{path}: not a whole SentencePiece model. Download it again, or check the path.")
+    try:
+        SentencePieceProcessor(model_proto=content)
+    except (RuntimeError, ValueError, OSError) as error:  # A piece is listed twice, for example, or a byte is missing.
+        raise UserError(f"{path}: sentencepiece cannot load it ({error!s:.300}). Download it again.") from None
     if (
-        proto.trainer_spec.model_type not in (TrainerSpec.BPE, TrainerSpec.UNIGRAM)
+        proto.trainer_spec.model_type not in (schema.BPE, schema.UNIGRAM)
         or proto.trainer_spec.treat_whitespace_as_suffix
         or not proto.normalizer_spec.escape_whitespaces
     ):
@@ -86,13 +87,13 @@ def _normalizers(options: Any) -> list[Spec]:
 
 
 def _bpe(pieces: _Pieces, *, has_prefix: bool) -> Spec:
-    scores = {piece: score for piece, score, kind in pieces if kind == _Piece.NORMAL}
+    scores = {piece: score for piece, score, kind in pieces if kind == schema.NORMAL}
     # Runs of spaces share one score, and sentencepiece then merges the leftmost pair: the run grows from its start.
     merges = merges_of(sorted(scores, key=lambda piece: (-scores[piece], -len(piece))), scores)
     vocab = {piece: at for at, (piece, _, _) in enumerate(pieces)}
-    unknown = next(piece for piece, _, kind in pieces if kind == _Piece.UNKNOWN)
+    unknown = next(piece for piece, _, kind in pieces if kind == schema.UNKNOWN)
     spec = new_spec({"type": "BPE", "vocab": vocab, "merges": merges, "unk_token": unknown, "fuse_unk": True})
-    whole = sorted((piece for piece, _, kind in pieces if kind == _Piece.USER_DEFINED), key=len, reverse=True)
+    whole = sorted((piece for piece, _, kind in pieces if kind == schema.USER_DEFINED), key=len, reverse=True)
     if whole and has_prefix:  # As added tokens, these would get a prefix space after them, which sentencepiece lacks.
         literals = "|".join(re.sub(r"[][\\.*+?^$|(){}]", r"\\\g<0>", piece) for piece in whole)
         if not any("<0" in piece or "0x" in piece for piece in scores):
@@ -106,8 +107,8 @@ def _bpe(pieces: _Pieces, *, has_prefix: bool) -> Spec:
 
 
 def _unigram(pieces: _Pieces) -> Spec:
-    vocab = [(piece, _NEVER if kind == _Piece.BYTE else score) for piece, score, kind in pieces]
-    unknown = next(at for at, (_, _, kind) in enumerate(pieces) if kind == _Piece.UNKNOWN)
+    vocab = [(piece, _NEVER if kind == schema.BYTE else score) for piece, score, kind in pieces]
+    unknown = next(at for at, (_, _, kind) in enumerate(pieces) if kind == schema.UNKNOWN)
     spec = new_spec({"type": "Unigram", "vocab": vocab, "unk_id": unknown})
     if not any("▁" in piece[1:] for piece, _ in vocab):  # Then no piece spans words, and they can be encoded apart.
         spec["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": True}
