@@ -47,9 +47,7 @@ def make_sensor(settings: Settings, load: LoadSettings, names: Names, jobs: list
         cursor = json.loads(context.cursor or "{}").get("attempts", {})
         attempts = {inputs: cursor.get(inputs, 0) for inputs in look.inputs.values()}
         moving = [name for name, inputs in look.inputs.items() if inputs not in cursor]
-        failed = [
-            name for name, inputs in look.inputs.items() if _is_hopeless(context.instance, inputs, attempts[inputs])
-        ]
+        failed = [name for name, key in look.inputs.items() if _is_hopeless(context.instance, key, attempts[key])]
         due = [name for name in look.inputs if name not in moving and name not in failed]
         if look.is_busy or (look.needs_first_build and (moving or failed)):
             due = []
@@ -62,9 +60,8 @@ def make_sensor(settings: Settings, load: LoadSettings, names: Names, jobs: list
             yield dg.RunRequest(job_name=names("build"), tags=range_tags(look.keys) | {INPUTS_TAG: look.inputs[due[0]]})
         else:  # Dagster would validate a `partition_key`, which lists every source, so the partition goes as a tag.
             for name in due:
-                yield dg.RunRequest(
-                    job_name=names("refresh"), tags=range_tags([name]) | {INPUTS_TAG: look.inputs[name]}
-                )
+                tags = range_tags([name]) | {INPUTS_TAG: look.inputs[name]}
+                yield dg.RunRequest(job_name=names("refresh"), tags=tags)
 
     return sensor
 
@@ -98,27 +95,25 @@ def _look(settings: Settings, instance: dg.DagsterInstance, names: Names) -> _Lo
     with new_run(settings) as run:
         observe_sources(instance, names, run.sources)
         due = {*needing_refresh(run, status_of(run), list(run.sources))}
-        for stage in (
-            stage for stage in run.stages.values() if stage.is_partitioned
-        ):  # Dagster may lack what is current.
-            key = names.asset(stage.name)
-            failed = (
-                instance.event_log_storage.get_latest_asset_partition_materialization_attempts_without_materializations(
-                    key
-                )
-            )
-            due |= run.sources.keys() - (instance.get_materialized_partitions(key) - failed.keys())
+        for stage in run.stages.values():
+            if stage.is_partitioned:  # Dagster may lack the record of an output that is current.
+                due |= run.sources.keys() - _materialized(instance, names.asset(stage.name))
         fits = {stage.name: run.stored(stage.name) for stage in run.stages.values() if stage.is_fit}
         versions = {name: source.signature for name, source in run.sources.items()}
         # A first fit needs every corpus, and a held-out corpus can hold others back, so a change there may free them.
         others = [versions[name] for name in versions if None in fits.values() or name not in run.training_corpora]
         ids = [fit and run.stages[name].version(fit) for name, fit in fits.items()]
-        rules = fingerprint(
-            names.prefix, ascii(dataclasses.replace(settings, corpus={})), ids, others, _template(settings)
-        )
+        shared_settings = ascii(dataclasses.replace(settings, corpus={}))
+        rules = fingerprint(names.prefix, shared_settings, ids, others, _template(settings))
         inputs = {name: fingerprint(name, versions[name], rules) for name in sorted(due)}
         keys = list(instance.get_dynamic_partitions(names.partitions))
         return _Look(inputs, keys, removed_corpora(run), run.never_fitted("tokenizer"), is_busy)
+
+
+def _materialized(instance: dg.DagsterInstance, key: dg.AssetKey) -> set[str]:
+    """The partitions whose latest attempt ended in a materialization."""
+    failed = instance.event_log_storage.get_latest_asset_partition_materialization_attempts_without_materializations
+    return instance.get_materialized_partitions(key) - failed(key).keys()
 
 
 def _template(settings: Settings) -> str | None:

@@ -19,7 +19,7 @@ from tok_assets.defs.partitions import PARTITION_TAG, RANGE_TAGS, sync_partition
 from tok_assets.errors import printable
 from tok_assets.graph.pictures import Picture
 from tok_assets.graph.run import Run
-from tok_assets.graph.stage import Markdown, Output, Stage
+from tok_assets.graph.stage import SHARED, Markdown, Output, Stage
 from tok_assets.sources.discovery import Source
 
 SOURCE = "source"
@@ -65,9 +65,8 @@ class History:
         """`is_last` says that the run has no more outputs of this stage."""
         run, stage, name = self.run, output.stage, output.name
         value = run.stored(stage.name, name)
-        facts = {"path": stage.path(run.store, name), "fingerprint": stage.version(value)} | stage.facts(
-            run, name, value
-        )
+        facts = {"path": stage.path(run.store, name), "fingerprint": stage.version(value)}
+        facts |= stage.facts(run, name, value)
         facts["share reused"] = round(output.reused_share, 3)
         if output.is_draft and name and (corpus := run.stored("corpus", name)):
             facts["MB of text per second"] = round(corpus.n_bytes / 1e6 / output.seconds, 1)
@@ -92,11 +91,9 @@ class History:
         if upstream == SOURCE:
             return self.run.source(name).signature
         stage = self.run.stages[upstream]
-        stored = (
-            self.run.stored(upstream, name if stage.is_partitioned else "")
-            if name or not stage.is_partitioned
-            else None
-        )
+        if stage.is_partitioned and name == SHARED:
+            return "several"
+        stored = self.run.stored(upstream, name if stage.is_partitioned else SHARED)
         return stage.version(stored) if stored else "several"
 
     def check_evaluations(self, outputs: list[tuple[Run, Output[Any]]]) -> Iterator[dg.AssetCheckEvaluation]:
@@ -127,9 +124,8 @@ class History:
 
     def shows_as_current(self, stage: Stage[Any], stored: object) -> bool:
         """Whether Dagster shows this version of a shared output as materialized, and as neither failed nor unsynced."""
-        entry = next(
-            (each.asset_entry for each in self._instance.get_asset_records([self._names.asset(stage.name)])), None
-        )
+        records = self._instance.get_asset_records([self._names.asset(stage.name)])
+        entry = next((each.asset_entry for each in records), None)
         if not entry or not (event := entry.last_materialization) or entry.last_run_id != event.run_id:
             return False
         made_from = provenance.extract_data_provenance_from_entry(event)
@@ -161,10 +157,10 @@ def _metadata(facts: Mapping[str, Any]) -> dict[str, Any]:
     def value_of(fact: Any) -> Any:
         if isinstance(fact, Picture):
             return dg.MetadataValue.md(f"![{fact.title}]({fact.url})")
+        if isinstance(fact, Markdown):
+            return dg.MetadataValue.md(str(fact))
         if isinstance(fact, str):
-            return (
-                dg.MetadataValue.md(str(fact)) if isinstance(fact, Markdown) else dg.MetadataValue.text(printable(fact))
-            )
+            return dg.MetadataValue.text(printable(fact))
         return dg.MetadataValue.path(fact) if isinstance(fact, Path) else fact
 
     return {key: value_of(fact) for key, fact in facts.items()}

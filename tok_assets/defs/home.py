@@ -30,9 +30,8 @@ def _add_missing_keys(path: Path) -> None:
     template = (resources.files("tok_assets") / "templates" / "dagster.yaml").read_text()
     written = path.read_text() if path.exists() else ""
     known = yaml.safe_load(written) or {}
-    if missing := [
-        block for block in re.split(r"(?m)^(?=\w)", template) if block and block.partition(":")[0] not in known
-    ]:
+    blocks = filter(None, re.split(r"(?m)^(?=\w)", template))
+    if missing := [block for block in blocks if block.partition(":")[0] not in known]:
         write_bytes(path, "\n".join([*written.splitlines(), "".join(missing)]).encode())
 
 

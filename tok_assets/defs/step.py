@@ -93,18 +93,15 @@ class Step:
     def outputs(self) -> Iterator[Output[Any]]:
         """For the IO manager."""
         run, failures, stages = self.run, self._writer.failures, list(self.run.stages)
-        for stage in stages:
-            if stages.index(stage) > stages.index(self._stage) and not (self._is_last or failures):
+        own_place = stages.index(self._stage)
+        for place, stage in enumerate(stages):
+            if place > own_place and not (self._is_last or failures):
                 return
             for name, future in run.checked_outputs(stage, self._names_due(stage)):
                 with self.noting_failure(stage, name):
                     output = future.result()
                     # With a process for each step, an earlier one has recorded this already.
-                    if (
-                        output.is_draft
-                        or stage not in self._selected
-                        or stages.index(stage) >= stages.index(self._stage)
-                    ):
+                    if output.is_draft or stage not in self._selected or place >= own_place:
                         self._checked.append((run, output))
                         yield output
                 if failures and run.is_build:

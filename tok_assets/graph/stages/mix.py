@@ -73,11 +73,8 @@ class MixStage(Stage[Mixture]):
 
     def facts(self, run: Run, name: str, value: Mixture) -> dict[str, object]:
         most_epochs = max(portion.epochs for portion in value.corpora.values())
-        return {
-            "tokens": value.tokens,
-            "most epochs": round(most_epochs, 3),
-            "corpora": Markdown.of_table(_lines(value)),
-        }
+        table = Markdown.of_table(_lines(value))
+        return {"tokens": value.tokens, "most epochs": round(most_epochs, 3), "corpora": table}
 
     def summary(self, run: Run, name: str, value: Mixture) -> list[str]:
         return ["", f"Mixture of {value.tokens:,} tokens: {self.path(run.store, name)}", *_lines(value)]
