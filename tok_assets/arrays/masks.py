@@ -11,7 +11,7 @@ COMMON_LENGTHS = (1024, 2048, 4096, 8192, 32768)
 
 
 class MaskSurvey(NamedTuple):
-    learned_share: float  # Of the templates' ids, so without the separators.
+    learned_share: float  # The share of the ids that is learned. Separators are not counted.
     n_longer: dict[int, int]  # For each of `COMMON_LENGTHS`, how many conversations exceed it.
     fault: str | None
 

@@ -11,7 +11,7 @@ from tok_assets.cli.terminal import warn
 from tok_assets.errors import Damaged, UserError
 from tok_assets.graph.run import Run
 
-REPAIRS = 3  # For one file or corpus, which can be damaged in several places.
+REPAIRS = 3  # One file or corpus is remade this often, since it can be damaged in several places.
 
 
 def run(arguments: Namespace) -> None:

@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _tokenizer(run: Run) -> Tokenizer | None:
-    """None if it has yet to be trained."""
+    """Describe the tokenizer that a build would use, and return it unless it has yet to be trained."""
     fit, settings = run.stored("tokenizer"), run.settings.tokenizer
     is_kept = not run.stages["tokenizer"].why_not_kept(run, fit)
     if settings.train and not is_kept:

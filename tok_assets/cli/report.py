@@ -79,7 +79,7 @@ def _notes(run: Run, name: str) -> list[str]:
 
 
 def _fingerprints(run: Run, name: str) -> dict[str, str]:
-    """The corpus's own version covers its files' stamps, which a copy does not share, so its content stands for it."""
+    """Each output's version. That of `corpus` would differ in a copy of the project, so its text's is given."""
     stages = (stage for stage in run.stages.values() if stage.is_partitioned == bool(name))
     outputs = ((stage, value) for stage in stages if (value := run.stored(stage.name, name)))
     return {

@@ -42,7 +42,7 @@ class Found(NamedTuple):
 
 class Query(NamedTuple):
     phrase: Phrase
-    in_json: Phrase  # As a stored conversation spells it.
+    in_json: Phrase  # The phrase as the JSON of a stored conversation spells it.
     most: int  # How many matches to describe.
 
     @classmethod

@@ -161,7 +161,7 @@ def discard(folder: Path, span: Span) -> Damaged:
         if not read_summary(path):
             path.unlink(missing_ok=True)
     return Damaged(
-        f"{folder} was damaged. The damaged part is discarded; run again to read it from its source.", folder
+        f"{folder} was damaged. The damaged file is discarded; run again to read it from its source.", folder
     )
 
 

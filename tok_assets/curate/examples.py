@@ -12,7 +12,7 @@ from tok_assets.errors import printable
 from tok_assets.ranges import offsets
 from tok_assets.sources.conversations import words_of
 
-N_EXAMPLES = 3  # For each rule.
+N_EXAMPLES = 3  # Each rule shows this many.
 EXCERPT_CHARACTERS = 400
 LEAD_CHARACTERS = 60  # This much is shown before the words that a long document shares with its match.
 LOOK_BYTES = 1 << 20  # Those words are looked for this far.

@@ -14,7 +14,7 @@ from tok_assets.corpus.model import Corpus, Part
 from tok_assets.errors import UserError, listing, printable
 from tok_assets.sources.columns import kind_of, names_in
 
-Kinds = dict[str, str | None]  # By field, as `kind_of` gives them.
+Kinds = dict[str, str | None]  # Each field's kind, as `kind_of` gives it.
 
 
 def _as_text(value: Any) -> str:
@@ -32,7 +32,7 @@ _TYPES: dict[str | None, tuple[Any, Callable[[Any], Any]]] = {
 
 
 def kinds_of(corpus: Corpus, fields: Iterable[str], key: str, built_in: tuple[str, ...]) -> Kinds:
-    """Raises for a field that no record has. `key` is the setting that names the fields."""
+    """Return each field's kind, and raise for one that no record has. `key` is the setting that names the fields."""
     tally, kinds = corpus.tally, Kinds()
     for field in fields:
         if field not in corpus.manifest.fields:

@@ -1,4 +1,4 @@
-"""The rule `sample`. It goes by each document's hash, so an edit elsewhere does not change who is drawn."""
+"""The rule `sample`. It goes by each document's hash, so an edit elsewhere does not change the sample."""
 
 import numpy as np
 

@@ -11,7 +11,7 @@ from tok_assets.errors import UserError, suggestion
 
 class Verdict(NamedTuple):
     rule: str
-    corpus: Corpus  # As the rule was given it.
+    corpus: Corpus  # The documents that the rule was given.
     drops: Drops
 
 

@@ -24,7 +24,7 @@ OVERLAP_BYTES = 1 << 12  # The stretches of a long document share this much, so 
 
 _UNSPACED = ("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 _ASCII = bytes(byte if byte > 127 else ord(chr(byte).lower()) * chr(byte).isalnum() for byte in range(256))
-_LENGTHS = np.repeat(np.array([0, 2, 3, 4]), [0xC0, 0x20, 0x10, 0x10])  # Of a character, by its first byte.
+_LENGTHS = np.repeat(np.array([0, 2, 3, 4]), [0xC0, 0x20, 0x10, 0x10])  # A character's bytes, by its first.
 _MASKS = np.array([(1 << 8 * n_bytes) - 1 for n_bytes in range(9)], np.uint64)
 _ODD, _OTHER_ODD = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 _KNOWN, _ALONE = 1 << 32, 1 << 33
@@ -36,7 +36,7 @@ class Words(NamedTuple):
 
     hashes: Hashes
     starts: Int64s  # Where each document's words start, and where the last one's end.
-    first_doc: int  # Its number in the part.
+    first_doc: int  # The first document's number in the part.
 
     def ngrams(self, n: int) -> Hashes:
         """For each word, a hash of the n words from it on. Those that pass their document's end mean nothing."""

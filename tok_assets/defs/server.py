@@ -20,7 +20,7 @@ def serve(arguments: list[str]) -> None:
 
     start_as_it_is: Any = vars(dev).get("open_ipc_subprocess")
     vars(dev)["open_ipc_subprocess"] = start
-    warnings.filterwarnings("ignore", "Function `dev_command` is superseded")  # By a package that is not needed.
+    warnings.filterwarnings("ignore", "Function `dev_command` is superseded")  # Its successor is another package.
     dev.dev_command(arguments)
 
 

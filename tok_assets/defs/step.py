@@ -48,7 +48,7 @@ class Step:
     """A step takes its own stage and whatever is due before it. A build's last step also takes all that follows.
 
     A Dagster run fails as a whole and then runs no later step. So the step in which a corpus fails first does their
-    part for the other corpora, and the UI shows only that corpus as failed.
+    work for the other corpora, and the UI shows only that corpus as failed.
     """
 
     def __init__(self, context: dg.AssetExecutionContext, writer: Writer, stage: str) -> None:
@@ -91,7 +91,7 @@ class Step:
         note_unrecorded(run.store, add=self._corpora)
 
     def outputs(self) -> Iterator[Output[Any]]:
-        """For the IO manager."""
+        """Yield the outputs that the IO manager is to publish in this step, each as soon as it is ready."""
         run, failures, stages = self.run, self._writer.failures, list(self.run.stages)
         own_place = stages.index(self._stage)
         for place, stage in enumerate(stages):

@@ -20,7 +20,7 @@ class Job:
     split: Split
     folder: NewExport | StoredExport
     options: ExportOptions
-    workers: int | None  # For decoding. None takes every core.
+    workers: int | None  # How many workers decode ids. None takes every core.
     notify: Callable[[str], None]  # Adds a sentence to the report, once.
 
     def shards(self) -> Iterator[tuple[str, Iterator[Batch]]]:

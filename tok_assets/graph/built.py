@@ -15,7 +15,7 @@ from tok_assets.tokenizer.chat.options import chat_options
 
 
 class Built(NamedTuple):
-    """They belong together, so document i of `corpus` is document i of `tokens`. The source may have changed since."""
+    """A corpus's outputs. Document i of `corpus` is document i of `tokens`, though the source may have changed."""
 
     corpus: Corpus  # The documents that are kept.
     selection: Record | None  # Release 0.1.0 made none.
@@ -42,7 +42,7 @@ def built(run: Run, name: str) -> Built:
 
 
 def all_built(run: Run, names: Iterable[str]) -> dict[str, Built]:
-    """Those of the corpora that are built."""
+    """The outputs of these corpora. One that is not built, or whose tokens are out of date, is left out."""
     found = {}
     for name in names:
         with suppress(UserError):

@@ -59,7 +59,7 @@ class Stage(Generic[Value]):
     is_enabled = True
     is_partitioned = True
     is_fit = False  # A fit gives ids their meaning, so only a build may change it.
-    is_implied = False  # True if a run that selects a stage that reads this one takes it on too.
+    is_implied = False  # If true, selecting a stage that reads this one selects this one too.
     works_ahead = True  # False if it needs its inputs at their published paths.
 
     def __init__(self, settings: Settings) -> None:

@@ -33,7 +33,7 @@ def totals_of(corpora: Collection[Built]) -> Totals:
 
 
 def pictures_of(run: Run, corpora: Collection[Built]) -> list[Picture]:
-    """Their lengths, and rank against frequency if all their counts are made."""
+    """A picture of the documents' lengths, and one of rank against frequency if every corpus has its counts."""
     if not any(each.corpus.n_docs for each in corpora):
         return []
     lengths = pictures.document_lengths(segment for each in corpora for segment in each.corpus.segments())

@@ -22,7 +22,7 @@ class Cluster(ThreadPoolExecutor):
             import distributed
         except ImportError:
             raise UserError("[compute] scheduler needs Dask. Install tok-assets with its `dask` extra.") from None
-        # These loggers print tracebacks for errors that we explain. Importing Dask sets their levels, so this follows.
+        # These loggers print tracebacks for errors that we explain. Importing Dask would undo an earlier change.
         for name in ("distributed", "distributed.client", "tornado.application"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         self._address, self._is_closed, self._killed_worker = address, False, distributed.KilledWorker

@@ -22,7 +22,7 @@ def usable_cores() -> int:
 
 def start_processes(n_processes: int, cleanup: ExitStack) -> Any:
     """Start fresh processes. Unlike multiprocessing, loky does so without running the caller's script again."""
-    return _loky_executor(n_processes, cleanup, env={"OPENBLAS_NUM_THREADS": "1"})  # Nothing multiplies matrices.
+    return _loky_executor(n_processes, cleanup, env={"OPENBLAS_NUM_THREADS": "1"})  # No task uses BLAS's threads.
 
 
 def fork_processes(n_processes: int, cleanup: ExitStack) -> Executor | None:

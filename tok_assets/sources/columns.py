@@ -18,7 +18,7 @@ _CELL_KINDS = {
     "float": re.compile(r"-?((0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]{1,3})?|[1-9][eE][-+][0-9]{1,3})"),
     "bool": re.compile("true|false", re.IGNORECASE),
 }
-_MOST_NAMES = 200  # Some files use ids as keys.
+_MOST_NAMES = 200  # Some files use ids as keys, and so have no end of field names.
 
 
 def value_at(record: Any, field: str) -> Any:

@@ -33,7 +33,7 @@ _REPAIR = "Repair or remove the record."
 
 
 class _NoConversation(Exception):
-    """Carries a cause and a fix."""
+    """A record is no usable conversation. The arguments are the cause and the fix."""
 
 
 def is_conversation(text: bytes) -> bool:

@@ -37,7 +37,7 @@ class Source:
     address: str = field(default="", repr=False)  # Files are opened from here. It may hold a password; show `root`.
     files: list[File] = field(default_factory=list)
     left_out: list[Problem] = field(default_factory=list)
-    is_dataset: bool = False
+    is_dataset: bool = False  # The source has held-out files, so a README inside an archive is no document.
     role: Role = "train"
     is_role_told: bool = False  # The settings give the role, so no name inside an archive can speak against it.
     family: str = ""  # A held-out corpus shares this with the training corpus that it belongs to.

@@ -169,7 +169,7 @@ def _look_up(url: str) -> dict[str, Any]:
 
 
 def _connect(url: str) -> tuple[Any, str]:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # For hf://.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # fsspec imports the hub's library for hf:// URLs.
     if not url.startswith(_WEB):
         return fsspec.core.url_to_fs(url, **({"anon": True} if url.startswith(_S3) and _s3_is_anonymous() else {}))
     # A server that compresses may answer with the whole file, which fsspec takes for the range if it is short enough.

@@ -43,7 +43,7 @@ class PackedRows:
             sizes = self._sizes(group)
             self.group_sizes[group] = count_rows(sizes, length, self._overlong)
             kept = kept_sizes(sizes, length, self._overlong)
-            self.n_tokens += int(kept.sum()) + self._is_chat * int(np.count_nonzero(kept))  # As the file counts them.
+            self.n_tokens += int(kept.sum()) + self._is_chat * int(np.count_nonzero(kept))  # Separators count too.
             n_overlong, longest = n_overlong + int((sizes > length).sum()), max(longest, int(sizes.max()))
         if n_overlong and self._is_chat and not overlong:
             raise UserError(

@@ -12,7 +12,7 @@ Overlong = Literal["split", "cut", "drop"]
 
 
 class Pieces(NamedTuple):
-    """The content of some rows, in order. A piece is a whole document, or part of one that is longer than a row."""
+    """The content of some rows, in order. A piece is a whole document, or a stretch of one longer than a row."""
 
     counts: Int64s  # How many pieces each row has.
     documents: Int64s  # Each piece's document, as an index into the sizes that were packed.

@@ -24,7 +24,7 @@ Rows = Windows | PackedRows
 @dataclass(frozen=True)
 class Sources:
     documents: list[Documents]
-    weights: list[float] | None  # These are shares of the tokens.
+    weights: list[float] | None  # Each source's share of the tokens.
     mixture: Mixture | None = None
 
     def order(self, rows: Sequence[Rows], seed: int, shuffle: bool) -> Order:

@@ -18,7 +18,7 @@ class Format(NamedTuple):
     caches: tuple[str, ...] = ()  # Globs of what trainers derive from a file, and would reuse after it has changed.
 
 
-# Those of Megatron-Core, of GPT-NeoX, and of Megatron-DeepSpeed.
+# These are the caches of Megatron-Core, of GPT-NeoX, and of Megatron-DeepSpeed.
 _MEGATRON_CACHES = ("{stem}/cache/*_indices", "{stem}_*_indexmap_*.npy", "index-cache/*_idx.npy", "index-cache/*.dsc")
 
 FORMATS = {

@@ -27,7 +27,7 @@ class Export(NamedTuple):
 
 
 class ExportStage(Stage[Export]):
-    """All corpora in a trainer's format. A refresh takes each as it stands, since one may have failed."""
+    """All corpora in a trainer's format. A corpus whose refresh failed is exported as it was last built."""
 
     kinds = ("numpy",)
     is_partitioned = False

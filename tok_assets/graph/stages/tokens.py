@@ -79,7 +79,7 @@ def masks_are_sound(run: Run, name: str, file: ArrayFile) -> str | None:
 
 
 class TokenFileStage(ArrayStage):
-    """What `tokens` and `adaptive` share, since their files read alike."""
+    """What the stages `tokens` and `adaptive` share, since their files have one layout."""
 
     def facts(self, run: Run, name: str, value: ArrayFile) -> dict[str, object]:
         n_tokens, corpus = value.places["tokens"].length, run.input("curated", name).corpus

@@ -42,7 +42,7 @@ _KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a li
 
 
 class _BadRecord(Exception):
-    """Carries a cause and a fix."""
+    """A record has no usable text. The arguments are the cause and the fix."""
 
 
 def holds_lines(head: bytes, fields: tuple[Field, ...]) -> bool:
@@ -227,7 +227,7 @@ def _is_json_file(reading: Reading) -> bool:
 
 
 def _quick_text(raw: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[Any] | None) -> bytes | None:
-    """This checks no other field. Each record gets it, so that it passes or fails whatever else is in its chunk."""
+    """Decode the text field alone. Every record tries this first, so its neighbours cannot change its fate."""
     try:
         return (decoder.decode(raw).text or "").encode() if decoder else None
     except ValueError:

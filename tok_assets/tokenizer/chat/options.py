@@ -16,7 +16,7 @@ CHAT_VERSION = 1  # Raise it when the same conversation and template would give 
 
 
 class ChatOptions(NamedTuple):
-    """It is small and hashable, since it travels with every task and names what a worker keeps."""
+    """These travel with every task and are the key of a worker's renderer, so they are small and hashable."""
 
     template: str
     tool_template: str  # For conversations with `tools`. Some tokenizers have a second template for those.

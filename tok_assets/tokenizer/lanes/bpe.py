@@ -1,7 +1,7 @@
 """What the two allow-lists for gigatoken share: the rules for a BPE's model and its added tokens.
 
 gigatoken silently ignores what it does not know. So it gets no tokenizer's own JSON, but one that is put together from
-parts that were recognized.
+steps and options that were recognized.
 """
 
 import itertools
