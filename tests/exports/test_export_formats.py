@@ -125,6 +125,12 @@ def test_parquet_says_how_full_its_rows_are_and_what_a_trainer_would_cut(tmp_pat
         export("parquet", file)
 
 
+@pytest.mark.parametrize(("n_tokens", "short"), [(999, "999 T"), (1234, "1.23 kT"), (999_600, "1 MT")])
+def test_datatrove_metadata_rounds_the_count(tmp_path, export, n_tokens, short):
+    (written,) = export("datatrove", write_file(tmp_path / "a.h5", [[1] * (n_tokens - 1)]))
+    assert written.path.with_suffix(".ds.metadata").read_text().endswith(f"\n{n_tokens}\n{short}")
+
+
 def test_text_is_the_same_from_workers(tmp_path, export, monkeypatch):
     documents = numbered(300, "a")
     file = write_file(tmp_path / "a.h5", documents, adaptive=True, bos=BOS)

@@ -21,6 +21,7 @@ def write(job: Job) -> Iterator[Written]:
         name = f"{job.split.name}/{stem}.ds"
         with job.folder.create(f"{name}.index") as index, job.folder.create(f"{name}.metadata") as metadata:
             yield (data := job.write_ids(name, batches, lambda borders: index.write(borders[1:])))
-            power = (len(str(data.n_tokens)) - 1) // 3
-            rounded = f"{data.n_tokens / 1000**power:.3g} {' kMGTP'[power].strip()}T"
-            metadata.write(f"{first_line}\n{data.n_tokens}\n{rounded}".encode())
+            rounded = int(float(f"{data.n_tokens:.3g}"))
+            power = (len(str(rounded)) - 1) // 3
+            short = f"{rounded / 1000**power:.3g} {' kMGTP'[power].strip()}T"
+            metadata.write(f"{first_line}\n{data.n_tokens}\n{short}".encode())
