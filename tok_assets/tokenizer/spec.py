@@ -32,13 +32,13 @@ def parse_outline(json: bytes, *, is_ours: bool = True) -> Spec:
 
     JSON that we did not write gets its merges respelled as we would write them.
     """
-    parts = _parse_shallow(json)
-    model = _parse_shallow(parts["model"])
+    members = _parse_shallow(json)
+    model = _parse_shallow(members["model"])
     merges = model.get("merges")
-    spec = {key: None if key == "model" else msgspec.json.decode(part) for key, part in parts.items()}
+    spec = {key: None if key == "model" else msgspec.json.decode(raw) for key, raw in members.items()}
     spec["model"] = {
-        key: (part if is_ours else _canonical(part)) if part is merges else msgspec.json.decode(part)
-        for key, part in model.items()
+        key: (raw if is_ours else _canonical(raw)) if raw is merges else msgspec.json.decode(raw)
+        for key, raw in model.items()
     }
     return spec
 
