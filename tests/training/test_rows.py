@@ -116,6 +116,12 @@ def test_the_dataset_has_the_rows_of_a_loaders_epoch(tmp_path, small_groups, mon
     rows = dataset(sources, 24, packing=packing)
     assert len(rows) == len(expected["labels"])
     batch = rows.collate(list(rows))
+    borders = expected.pop("cu_seqlens")
+    assert "cu_seqlens" not in batch  # Qwen3.5 passes its own beside the other keywords, and would have it twice.
+    expected |= {
+        "cu_seq_lens_q": borders,
+        "seq_idx": np.arange(len(borders) - 1).repeat(np.diff(borders)).reshape(-1, 24),
+    }
     assert {key: batch[key].tolist() for key in expected} == {key: value.tolist() for key, value in expected.items()}
 
 

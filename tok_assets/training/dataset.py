@@ -42,10 +42,12 @@ class RowDataset:
 
         batch = {key: torch.from_numpy(np.stack([row[key] for row in rows])) for key in rows[0]}
         if "position_ids" in batch:  # Trainer removes what its model does not take.
-            borders = torch.from_numpy(borders_of(batch["position_ids"].numpy() == 0))
+            borders = torch.from_numpy(borders_of((opens := batch["position_ids"] == 0).numpy()))
             # With FlashAttention, transformers reads `position_ids` only in a batch of one row. Else it needs these.
-            batch |= dict.fromkeys(("cu_seqlens", "cu_seq_lens_q", "cu_seq_lens_k"), borders)
+            batch |= dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), borders)
             batch |= dict.fromkeys(("max_length_q", "max_length_k"), int(borders.diff().max()))
+            # Convolutions and recurrent layers read each token's sequence from this.
+            batch["seq_idx"] = (opens.flatten().cumsum(0) - 1).int().view_as(opens)
         return batch
 
 
