@@ -25,7 +25,7 @@ def test_held_out_copies_are_left_out_by_default_and_short_ones_counted(project)
     assert project.documents("a") == [PAGES[0], PAGES[2], "Yes"]
     assert "a.jsonl:3" in project.command("show", "a", "1").said
     assert "held-out copy 1" in project.command("inspect", "a").said
-    project.command("verify")
+    assert "a: verified, 3 documents" in project.command("verify").said
     project.configure(curate(keep_held_out_copies=True)).refresh()
     assert len(project.documents("a")) == 4 and not dropped(project, "a")
 

@@ -62,7 +62,7 @@ def test_the_manual_has_a_row_for_each_key():
     assert set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)) == keys - {"train"} | {"formats"}
 
 
-@pytest.mark.parametrize("page", ["settings", "sources", "tokenizers"])
+@pytest.mark.parametrize("page", ["settings", "sources", "tokenizers", "curating"])
 def test_the_manuals_examples_are_valid(page):
     examples = re.findall(r"```toml\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.DOTALL)
     assert examples and all(parse_settings(text, Path()) != parse_settings("", Path()) for text in examples)

@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> None:
         for name in names:
             try:
                 results[name].result()
-                say(f"{name}: verified, {counted(run.stored('corpus', name).n_docs, 'document')}")
+                say(f"{name}: verified, {counted(run.stored('curated', name).corpus.n_docs, 'document')}")
             except UserError as error:
                 errors.append(error)
         raise_all(errors)

@@ -13,7 +13,7 @@ from tok_assets.hdf5.layout import Int64s
 from tok_assets.runtime.progress import human_bytes
 
 _WIDTH, _HEIGHT = 520, 226
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 500, 36, 200
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 488, 36, 200
 _INK, _ACCENT = "#4f43dd", "#d9480f"
 
 

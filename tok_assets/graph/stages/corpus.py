@@ -32,7 +32,7 @@ N_QUOTED_PROBLEMS = 3
 
 _SUFFIXES = (".segment", ".pack", ".report", ".partial")  # Format 1 named its segments .pack.
 _LEFT_OUT = {
-    "skipped": "unreadable, skipped",
+    "skipped": "skipped as unreadable",
     "empty": "empty",
     "nothing to learn": "with nothing to learn",
     "passed over": "passed over",
