@@ -31,6 +31,16 @@ def test_another_end_token_than_the_separator_is_pointed_out(chat_model):
         assert (config["eos_token"], config["chat_template"]) == (MARK, "{{ 1 }}")
 
 
+def test_conversations_in_parquet_keep_the_models_own_end_token(chat_model, cli):
+    template = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
+    chat_model.configure(f'[tokenizer]\nload = "model"\nchat_template = "{template}"\n')
+    chat_model.write({"chat.jsonl": json.dumps({"prompt": "Hi", "completion": "Yo"})}).build()
+    for corpora, end in (["chat"], CHAT_END), (["a", "chat"], CHAT_END), (["a"], MARK):
+        said = cli("export", "parquet", *corpora, "--out", "out")
+        assert json.loads((chat_model.root / "out/tokenizer_config.json").read_text())["eos_token"] == end
+        assert ("Documents end with" in said) == (end == MARK)
+
+
 @pytest.mark.parametrize("adaptive", [False, True])
 def test_the_folders_tokenizer_encodes_to_the_exported_ids(tmp_path, export, adaptive):
     file = write_file(tmp_path / "a.h5", ["Año"], adaptive=adaptive)

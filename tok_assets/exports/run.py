@@ -53,7 +53,7 @@ def export(
             load_whole({file.path: os.fstat(file.mapped.fileno()).st_size for file in files})
         jobs = (Job(split, folder, options, workers, notices.append) for split in splits)
         written = tuple(file for job in jobs for file in write(job))
-        notices += add_tokenizer(folder, files[0], tokenizer, target)
+        notices += add_tokenizer(folder, files, tokenizer, target)
         report = Report(written, tuple(row for split in splits for row in split.taken()), tuple(dict.fromkeys(notices)))
         if isinstance(folder, NewExport):
             folder.commit([file.path.stem for file in files], report, target.caches)
