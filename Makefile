@@ -6,6 +6,7 @@ ON_BOTH_VERSIONS := tests/tokenizer tests/system/test_ways_in.py
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
+unexport PYTHONDONTWRITEBYTECODE  # The tests start hundreds of processes, and each would compile the package anew.
 export TOK_ASSETS_PEER_PYTHON ?= $(abspath $(PEERS))/bin/python
 
 .PHONY: install run test ui bench bench-curating peers
