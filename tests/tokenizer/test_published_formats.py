@@ -170,10 +170,19 @@ def test_sentencepiece_files_that_are_refused(tmp_path):
         load_tokenizer(path)
 
 
-def test_a_model_that_sentencepiece_refuses_is_refused(tmp_path):
-    train_sentencepiece(path := tmp_path / "a.model", model_type="bpe", **AS_IT_IS)
-    path.write_bytes(path.read_bytes().replace(b"<0x41>", b"<0x42>"))
-    with pytest.raises(UserError, match="sentencepiece cannot load it"):
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "message"),
+    [
+        ("bpe", "<0x41>", "<0x42>", "sentencepiece cannot load it"),
+        ("bpe", "e", "\x01", "would not give the piece"),
+        ("unigram", "</s>", "▁a", "would not give the piece '▁a'"),
+    ],
+)
+def test_a_model_with_one_piece_respelled_is_refused(tmp_path, kind, old, new, message):
+    train_sentencepiece(path := tmp_path / "a.model", model_type=kind, **AS_IT_IS)
+    old, new = (b"\n%c%b\x15" % (len(piece.encode()), piece.encode()) for piece in (old, new))
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(UserError, match=message):
         load_tokenizer(path)
 
 

@@ -263,3 +263,25 @@ def test_a_damaged_tokenizer_json_is_refused(load, model, table, message):
     spec["normalizer"] = table and {"type": "Precompiled", "precompiled_charsmap": table}
     with pytest.raises(UserError, match=message):
         load(spec).encode("é")
+
+
+def test_a_huge_id_is_refused_before_the_library_sees_it(load, monkeypatch):
+    monkeypatch.delattr("tok_assets.tokenizer.vocabulary.compile_spec")
+    spec = byte_tokenizer()
+    spec["model"]["vocab"][MARK] = 1 << 31
+    with pytest.raises(UserError, match="id is not from 0 to"):
+        load(spec)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda spec: spec["model"].pop("merges"),
+        lambda spec: spec["pre_tokenizer"].update(use_regex=0),
+        lambda spec: spec.update(pre_tokenizer={"type": "Split", "pattern": {"Regex": "a"}, "invert": False}),
+    ],
+)
+def test_what_the_engines_would_read_differently_is_refused(load, change):
+    change(spec := byte_tokenizer())
+    with pytest.raises(UserError, match=r"no merges|use_regex|no behavior"):
+        load(spec)

@@ -32,6 +32,19 @@ class _Model(TypedDict, total=False):
     ignore_merges: bool | None
 
 
+class _Step(TypedDict, total=False):
+    """tokenizers 1.x takes a default for a switch of the wrong type, and the lanes would not."""
+
+    use_regex: bool
+    add_prefix_space: bool | None
+    invert: bool
+    split: bool | None
+    clean_text: bool
+    handle_chinese_chars: bool
+    strip_accents: bool | None
+    lowercase: bool
+
+
 class _AddedToken(msgspec.Struct):
     id: int
     content: str
@@ -84,6 +97,8 @@ def _check_model(spec: Spec, name: str) -> None:
     try:
         msgspec.convert(spec["model"], _Model)
         msgspec.convert(spec.get("added_tokens") or [], list[_AddedToken])
+        if model_type(spec) == "BPE" and "merges" not in spec["model"]:
+            raise msgspec.ValidationError("it has no merges")
         is_list = model_type(spec) == "Unigram"
         msgspec.convert(spec["model"]["vocab"], list[tuple[str, float]] if is_list else dict[str, int])
     except msgspec.ValidationError as error:
@@ -93,7 +108,10 @@ def _check_model(spec: Spec, name: str) -> None:
 def _check_steps(spec: Spec, name: str) -> None:
     """Let the library check all but the model: the normalizer, pre-tokenizer, template and decoder."""
     try:
-        for step in steps_of(spec.get("normalizer")):
+        for step in (*steps_of(spec.get("normalizer")), *steps_of(spec.get("pre_tokenizer"))):
+            msgspec.convert(step, _Step)
+            if step["type"] == "Split" and not isinstance(step.get("behavior"), str):
+                raise ValueError("a Split step has no behavior")
             # The library reserves twice the size that this table states, and aborts if it cannot have that much.
             table = base64.b64decode(step.get("precompiled_charsmap") or "")
             if int.from_bytes(table[:4], "little") > len(table):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tok_assets.errors import UserError
 from tok_assets.runtime.fingerprints import fingerprint
+from tok_assets.tokenizer.settings import MAX_VOCAB_SIZE
 from tok_assets.tokenizer.spec import (
     BYTE_LETTERS,
     Spec,
@@ -25,7 +26,9 @@ def vocabulary_of(spec: Spec) -> dict[str, int]:
     size. Nearly every file agrees with that, and is then not compiled, which takes a second for a large one.
     """
     vocab = model_vocabulary(spec)
-    return vocab if _count_on(vocab, spec) else compile_spec(spec).vocab()
+    if _count_on(vocab, spec) or max(vocab.values(), default=0) >= MAX_VOCAB_SIZE:
+        return vocab  # `describe` refuses so high an id. The library would reserve memory for all below it, and abort.
+    return compile_spec(spec).vocab()
 
 
 def vocabulary_fingerprint(spec: Spec, vocab: dict[str, int]) -> str:

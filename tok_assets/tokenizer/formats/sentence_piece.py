@@ -5,6 +5,7 @@ docs/tokenizers.md lists two differences that a tokenizer.json cannot avoid.
 
 import base64
 import re
+from collections import Counter
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -33,6 +34,8 @@ def from_sentencepiece(files: Files, declared: Declared) -> tuple[Spec, Declared
     pieces: _Pieces = [(piece.piece, piece.score, piece.type) for piece in proto.pieces]
     if any(kind == schema.UNUSED for _, _, kind in pieces):
         raise UserError(f"{files.main} has pieces that are switched off, which tokenizers cannot do. Load another.")
+    if doubtful := _doubtful_piece(pieces, is_bpe=trainer.model_type == schema.BPE):
+        raise UserError(f"{files.main}: tokenizers would not give the piece {doubtful!r} its id. Load another.")
     spec = _bpe(pieces, has_prefix=options.add_dummy_prefix) if trainer.model_type == schema.BPE else _unigram(pieces)
     spec["model"]["byte_fallback"] = trainer.byte_fallback
     specials = {piece: at for at, (piece, _, kind) in enumerate(pieces) if kind in (schema.CONTROL, schema.UNKNOWN)}
@@ -71,6 +74,16 @@ def _read(files: Files, declared: Declared) -> Any:
             "or name this file itself to get the ids of sentencepiece."
         )
     return proto
+
+
+def _doubtful_piece(pieces: _Pieces, *, is_bpe: bool) -> str | None:
+    """Find a piece that is listed twice, or that sentencepiece merges from a character that is no ordinary piece."""
+    if repeated := [piece for piece, count in Counter(piece for piece, _, _ in pieces).items() if count > 1]:
+        return repeated[0]
+    normal = {piece for piece, _, kind in pieces if kind == schema.NORMAL and is_bpe}
+    lacking = {*"".join(normal)} - normal - {piece for piece, _, kind in pieces if kind == schema.USER_DEFINED}
+    merges = merges_of(sorted(normal), normal | lacking) if lacking else []
+    return next((left + right for left, right in merges if left in lacking or right in lacking), None)
 
 
 def _normalizers(options: Any) -> list[Spec]:
