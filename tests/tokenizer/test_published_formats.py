@@ -137,6 +137,15 @@ def test_sentencepiece_models(tmp_path, options):
     assert tokenizer.decode(tokenizer.encode("It was a night")) == "It was a night"
 
 
+def test_a_users_own_unigram_piece_wins_whatever_its_score(tmp_path):
+    train_sentencepiece(path := tmp_path / "a.model", model_type="unigram", user_defined_symbols=["ight"], **AS_IT_IS)
+    path.write_bytes(
+        (content := path.read_bytes()).replace(b"ight\x15\0\0\0\0", b"ight\x15\0\0\xc8\xc2")
+    )  # It is -100.
+    assert path.read_bytes() != content
+    assert_same_ids(load_tokenizer(path), sentencepiece.SentencePieceProcessor(str(path)).encode, ["a night"])
+
+
 def test_a_config_turns_the_prefix_space_and_the_start_token_off(tmp_path):
     own = train_sentencepiece(tmp_path / "a.model", model_type="bpe", **AS_IT_IS)
     (tmp_path / "tokenizer_config.json").write_text('{"add_prefix_space": false, "add_bos_token": false}')

@@ -120,7 +120,8 @@ def _bpe(pieces: _Pieces, *, has_prefix: bool) -> Spec:
 
 
 def _unigram(pieces: _Pieces) -> Spec:
-    vocab = [(piece, _NEVER if kind == schema.BYTE else score) for piece, score, kind in pieces]
+    fixed = {schema.BYTE: _NEVER, schema.USER_DEFINED: 0.0}  # sentencepiece ignores the scores stored for these.
+    vocab = [(piece, fixed.get(kind, score)) for piece, score, kind in pieces]
     unknown = next(at for at, (_, _, kind) in enumerate(pieces) if kind == schema.UNKNOWN)
     spec = new_spec({"type": "Unigram", "vocab": vocab, "unk_id": unknown})
     if not any("▁" in piece[1:] for piece, _ in vocab):  # Then no piece spans words, and they can be encoded apart.
