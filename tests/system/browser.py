@@ -33,10 +33,11 @@ class Ui:
         if partition:
             # The list of partitions may stay open over the dialog, where it would take a click of the mouse.
             dialog.get_by_role("button", name=re.compile("Launch"), disabled=False).dispatch_event("click")
+        wait_for(lambda: self.instance.get_runs_count() > n_runs, "a run", pause=0.2)
+        self.page.goto("about:blank")  # A page that follows the run would take a core from it.
 
         def has_ended():
             runs, backfills = self.instance.get_runs(), self.instance.get_backfills()
-            is_idle = all(run.is_finished for run in runs) and all(each.backfill_end_timestamp for each in backfills)
-            return len(runs) > n_runs and is_idle
+            return all(run.is_finished for run in runs) and all(each.backfill_end_timestamp for each in backfills)
 
         wait_for(has_ended, "the runs", pause=0.3)

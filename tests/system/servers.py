@@ -37,8 +37,8 @@ def s3_server(folder):
 
 
 @contextmanager
-def dask_cluster(folder):
-    """Yields the scheduler's address, its process, and the processes of two workers."""
+def dask_cluster(folder, n_workers=2):
+    """Yields the scheduler's address, its process, and the workers' processes."""
     pytest.importorskip("distributed")
     [port] = free_ports()
     address = f"tcp://127.0.0.1:{port}"
@@ -47,7 +47,7 @@ def dask_cluster(folder):
         scheduler = stack.enter_context(
             started([*DASK, "scheduler", *LOOPBACK, "--port", port], folder / "log", cwd=folder)
         )
-        workers = [stack.enter_context(started(worker, folder / f"{number}.log", cwd=folder)) for number in range(2)]
+        workers = [stack.enter_context(started(worker, folder / f"{at}.log", cwd=folder)) for at in range(n_workers)]
         wait_for(lambda: is_listening(port), "the scheduler")
         wait_for(lambda: all("Registered to" in each.said() for each in workers), "the workers")
         yield address, scheduler, workers
