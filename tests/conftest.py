@@ -6,6 +6,7 @@ from support import REPOSITORY, Project
 
 from tok_assets.corpus import segments
 from tok_assets.runtime import pool
+from tok_assets.runtime.memory import collect_seldom
 from tok_assets.runtime.tokenizers_library import IS_1X
 from tok_assets.sources import division, streams
 from tok_assets.tokenizer import encoder
@@ -14,6 +15,8 @@ os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", A
 for name in ("DAGSTER_HOME", "TOK_ASSETS_CONFIG"):
     os.environ.pop(name, None)
 os.environ["PYTHONPATH"] = str(REPOSITORY)  # Commands run this checkout, whichever one the environment has installed.
+
+collect_seldom()  # As the command does. With torch and Dagster loaded, each full collection takes a second.
 
 # `make test` runs twice: on tokenizers 1.x, and in the trainers' environment, where transformers needs 0.x.
 collect_ignore = ["trainers" if IS_1X else "tokenizer/test_with_version_1x.py"]

@@ -1,7 +1,9 @@
 """A project folder to test in, and small real inputs."""
 
+import functools
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -11,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import h5py
+from commands import run_forked
 
 from tok_assets.errors import UserError
 from tok_assets.graph.table import new_run
@@ -88,11 +91,10 @@ class Project:
                         run.failures[name] = error
         return run
 
-    def command(self, *arguments, program="tok-assets", code=0, **options):
-        """Runs the real command. `said` is all that it printed."""
-        done = subprocess.run(
-            [BIN / program, *arguments], cwd=self.root, capture_output=True, text=True, timeout=200, **options
-        )
+    def command(self, *arguments, program="tok-assets", code=0, env=os.environ, is_fresh=False):
+        """Runs the real command; with `is_fresh`, from its script on. `said` is all that it printed."""
+        run = functools.partial(subprocess.run, capture_output=True, text=True) if is_fresh else run_forked
+        done = run([BIN / program, *arguments], cwd=self.root, env=env, timeout=200)
         done.said = done.stdout + done.stderr
         assert done.returncode == code, done.said
         assert program != "tok-assets" or "Traceback" not in done.said, done.said

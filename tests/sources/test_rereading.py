@@ -51,7 +51,7 @@ def test_a_cluster_reads_faithful_copies_and_leaves_the_rest_to_the_driver(proje
     # It stands for a cluster whose workers find the copy where the driver finds the source.
     pool = Pool(ComputeSettings(workers=1))
     pool.is_cluster = True
-    pool.map_lightly = lambda read, tasks: map(read.__self__._replace(address=str(copy)).read_task, tasks)
+    pool.map = lambda read, tasks, **_: map(read.__self__._replace(address=str(copy)).read_task, tasks)
     source, progress, notices = discover(load_settings(project.root / "tok-assets.toml").sources)["c"], Progress(), []
     progress.on_notice.append(notices.append)
     corpus = read_corpus(source, project.out / "c", None, pool, progress)

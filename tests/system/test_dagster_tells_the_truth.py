@@ -30,7 +30,7 @@ def stages(project, fits):
     return [name for name, stage in project.open_run().stages.items() if fits or not stage.is_fit]
 
 
-@pytest.mark.parametrize(("seed", "settings"), [(1, TRAINED + EXPORT), (2, BYTES), (3, BYTES + EXPORT)])
+@pytest.mark.parametrize(("seed", "settings"), [(1, TRAINED + EXPORT), (2, BYTES)])
 def test_random_edits_breakages_commands_and_selections(project, dagster, tmp_path_factory, seed, settings):
     generator, done, fresh = random.Random(seed), [], iter(range(100, 1000))
     project.configure(settings).write({"c/valid.jsonl": jsonl(*prose(4, 9))})

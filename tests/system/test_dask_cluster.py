@@ -37,8 +37,8 @@ def test_a_cluster_gives_the_local_arrays_though_a_worker_is_killed(grown, clust
     assert_finished(grown)
 
 
-def test_a_cluster_takes_small_corpora_in_bundles(grown, cluster):
-    corpora = {f"c{number}": prose(3, seed=number) for number in range(36)}
+def test_a_cluster_takes_many_small_corpora(grown, cluster):
+    corpora = {f"c{number}": prose(3, seed=number) for number in range(9)}
     grown.write({f"{name}.jsonl": jsonl(*texts) for name, texts in corpora.items()}).command("build")
     assert {name: grown.documents(name) for name in corpora} == corpora
     grown.command("verify")

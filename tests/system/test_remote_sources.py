@@ -178,7 +178,8 @@ def test_a_command_lists_a_hub_dataset_once(project, hub):
     project.configure(f'{BYTES}[corpus.web]\nsource = "hf://datasets/me/texts"\n')
     for command in ("build", "refresh"):
         hub.calls.clear()
-        project.command(command, env=os.environ | {"HF_ENDPOINT": constants.ENDPOINT, "HF_HUB_OFFLINE": "0"})
+        hub = {"HF_ENDPOINT": constants.ENDPOINT, "HF_HUB_OFFLINE": "0"}  # The library reads these when it is imported.
+        project.command(command, env=os.environ | hub, is_fresh=True)
         assert len(hub.calls) == 2 and project.documents("web") == ["one"], hub.calls
 
 

@@ -15,13 +15,13 @@ def fill(project):
     )
 
 
-def materialize(project, *arguments):
+def materialize(project, *arguments, **options):
     command = ["asset", "materialize", "-m", "tok_assets.definitions", "--select", "*", *arguments]
-    return project.command(*command, program="dagster", env=os.environ | {"HOME": str(project.root)})
+    return project.command(*command, program="dagster", env=os.environ | {"HOME": str(project.root)}, **options)
 
 
 def test_build_is_quiet_and_records_each_partition(project, tmp_path_factory):
-    done = fill(project).command("build")
+    done = fill(project).command("build", is_fresh=True)
 
     assert project.outputs() == clean_outputs(project, tmp_path_factory.mktemp("clean"))
     assert all(re.match(r"(Reading|Training|Encoding|Counting|Remapping): ", line) for line in done.stderr.splitlines())
@@ -53,7 +53,7 @@ def test_partitions_one_at_a_time_equal_a_build(project, tmp_path_factory):
 
 def test_a_range_equals_a_build_and_exports(project, tmp_path_factory):
     fill(project).configure(f'{TRAINED}[export]\nformats = ["megatron"]\n')
-    materialize(project, "--partition-range", "año nuevo...zoo")
+    materialize(project, "--partition-range", "año nuevo...zoo", is_fresh=True)
     assert project.outputs() == clean_outputs(project, tmp_path_factory.mktemp("clean"))
     n_tokens = sum(len(project.read(f"tokens/{name}.h5")["tokens"]) for name in NAMES)
     assert sum(path.stat().st_size for path in (project.out / "exports" / "megatron").glob("*.bin")) == 2 * n_tokens
