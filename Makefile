@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 PEERS := .venv-peers
+PYTEST := python -m pytest -n 2 --dist worksteal
 ON_BOTH_VERSIONS := tests/tokenizer tests/system/test_ways_in.py
 
 export DAGSTER_DISABLE_TELEMETRY := 1
@@ -9,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 unexport PYTHONDONTWRITEBYTECODE  # The tests start hundreds of processes, and each would compile the package anew.
 export TOK_ASSETS_PEER_PYTHON ?= $(abspath $(PEERS))/bin/python
 
-.PHONY: install run test ui bench bench-curating peers
+.PHONY: install run test test-slow ui bench bench-curating peers
 
 install: .venv/.installed
 
@@ -25,8 +26,13 @@ test: .venv/.installed-dev peers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist worksteal
-	$(PEERS)/bin/python -m pytest -n 2 --dist worksteal $(ON_BOTH_VERSIONS) tests/trainers
+	$(BIN)/$(PYTEST) -m 'not slow'
+	$(PEERS)/bin/$(PYTEST) -m 'not slow' $(ON_BOTH_VERSIONS) tests/trainers
+
+# The Dagster UI and daemon, Dask, kills, and the sweeps of every code point.
+test-slow: .venv/.installed-dev peers
+	$(BIN)/$(PYTEST) -m slow
+	$(PEERS)/bin/$(PYTEST) -m slow $(ON_BOTH_VERSIONS) tests/trainers
 
 bench: .venv/.installed-dev peers
 	$(BIN)/python benchmarks/run.py
@@ -56,5 +62,5 @@ $(BIN)/python $(PEERS)/bin/python .venv-minhash/bin/python:
 
 $(PEERS)/.installed: tests/trainers/requirements.txt pyproject.toml constraints.txt | $(PEERS)/bin/python
 	grep -vE '^(tokenizers|numpy)==' constraints.txt > $(PEERS)/constraints.txt  # The peers need older ones.
-	$(PEERS)/bin/python $(PIP) -c $(PEERS)/constraints.txt -r $< -e .
+	$(PEERS)/bin/python $(PIP) --no-compile -c $(PEERS)/constraints.txt -r $< -e .
 	@touch $@

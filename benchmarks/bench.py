@@ -3,6 +3,7 @@
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -33,6 +34,8 @@ class Bench:
         self.out, self.peer_out = self.home / "data/build", self.home / "peer"
         self.home.mkdir(parents=True, exist_ok=True)
         self.peer_python = os.environ["TOK_ASSETS_PEER_PYTHON"]
+        packages = Path(self.peer_python).parents[1] / "lib"  # They are installed without bytecode, which users have.
+        subprocess.run([self.peer_python, "-m", "compileall", "-qq", "-j0", packages])
 
     def race(self, label: str, *runners: Callable[[], Figures], n_rounds: int = 0) -> list[Figures]:
         """For each runner, the median time of rounds that alternate, the highest peak and the last output."""

@@ -91,10 +91,10 @@ class Project:
                         run.failures[name] = error
         return run
 
-    def command(self, *arguments, program="tok-assets", code=0, env=os.environ, is_fresh=False):
+    def command(self, *arguments, program="tok-assets", code=0, env=os.environ, is_fresh=False, **options):
         """Runs the real command; with `is_fresh`, from its script on. `said` is all that it printed."""
         run = functools.partial(subprocess.run, capture_output=True, text=True) if is_fresh else run_forked
-        done = run([BIN / program, *arguments], cwd=self.root, env=env, timeout=200)
+        done = run([BIN / program, *arguments], cwd=self.root, env=env, timeout=200, **options)
         done.said = done.stdout + done.stderr
         assert done.returncode == code, done.said
         assert program != "tok-assets" or "Traceback" not in done.said, done.said

@@ -30,6 +30,7 @@ def test_build_shows_progress_and_a_summary_and_nothing_else(project):
     assert {line.split(":")[0] for line in done.stderr.splitlines()} == {"Reading", "Encoding", "Counting", "Remapping"}
 
 
+@pytest.mark.slow
 def test_what_is_passed_over_in_the_corpora_folder_is_named(project):
     partial = "Passed over in data/corpora: 1 (partial download): wiki.jsonl.part\n"
     assert partial in project.write({"wiki.jsonl.part": "x"}).command("build", code=1).said
@@ -41,6 +42,7 @@ def test_what_is_passed_over_in_the_corpora_folder_is_named(project):
     assert passed_over == {"README.md": "side file", "wiki.jsonl.part": "partial download"}
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_bars(project):
     project.write({"a.txt": "text"})
     reader, terminal = pty.openpty()
@@ -98,6 +100,7 @@ def exported(folder):
     return {path.stem: path.read_text().split(f"{MARK}\n")[:-1] for path in folder.glob("*.txt")}
 
 
+@pytest.mark.slow
 def test_a_removed_corpus_stays_in_the_exports_until_a_build(project):
     project.configure(f'{BYTES}[export]\nformats = ["text"]\n').write({"a.txt": "one", "gone/1.txt": "two"})
     project.write({"w/train.txt": "three", "w/valid.txt": "four"}).command("build")
@@ -138,6 +141,7 @@ def test_the_version_is_the_installed_packages(project):
     assert project.command("--version").stdout == f"tok-assets {importlib.metadata.version('tok-assets')}\n"
 
 
+@pytest.mark.slow
 def test_the_readmes_first_screen_is_true(project, monkeypatch):
     readme = (REPOSITORY / "README.md").read_text()
     project.add_sample().configure((REPOSITORY / "tok-assets.toml").read_text())

@@ -90,6 +90,7 @@ def test_a_damaged_part_is_not_reused(built):
     assert built.documents("a") == [*TEXTS, "more"]
 
 
+@pytest.mark.slow
 def test_one_command_repairs_a_damaged_corpus_under_damaged_tokens(project):
     project.write({"a.jsonl": jsonl(*TEXTS)}).build()
     (pack,) = project.out.glob("corpus/a/*.segment")

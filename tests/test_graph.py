@@ -140,6 +140,7 @@ def test_baked_in_truncation_and_padding_are_ignored(project):
     assert project.documents("a") == ["longer than four", "ab"]
 
 
+@pytest.mark.slow
 def test_workers_do_not_change_the_arrays(tmp_path):
     """Large enough for worker processes, slices, the fast lane and a document in sections."""
     texts = [*prose(30_000, n_words=100), " ".join(prose(18_000, seed=1, n_words=100))]

@@ -21,6 +21,7 @@ EDITS = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(edits=st.lists(EDITS, min_size=1, max_size=6), tokenizer=st.sampled_from([BYTES, TRAINED]), dedup=st.booleans())
 def test_any_edits_and_then_a_build_equal_a_clean_build(shrink, edits, tokenizer, dedup):
@@ -59,6 +60,7 @@ def rewrite(project, change):
     project.write({"c/large.jsonl": jsonl(*change(prose(600)))})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit",
     [

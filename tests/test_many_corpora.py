@@ -24,6 +24,7 @@ def documents(project):
     return {name: project.documents(name) for name in CORPORA}
 
 
+@pytest.mark.slow
 def test_the_command_builds_them_on_workers_while_dagster_asks_for_each(many):
     many.write({"large.jsonl": jsonl(*prose(pool.INLINE_BYTES // 5000, n_words=1000))}).command("build")
     assert documents(many) == CORPORA
@@ -59,6 +60,7 @@ def test_damage_marks_its_own_file_alone(many):
     assert many.outputs() == good
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asset", ["corpus", "tokens"])
 def test_one_command_repairs_a_run_of_damaged_neighbours(many, asset):
     many.build()

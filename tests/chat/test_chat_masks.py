@@ -229,6 +229,7 @@ def test_files_of_format_2_open_in_every_release(asset):
     assert file.decode(batch["labels"][0]) == "Yes<|im_end|>Olá<|im_end|>"
 
 
+@pytest.mark.slow
 def test_the_commands_and_dagster(project):
     long = lines([user("A" * 1100), assistant("B")])
     with_chat(project).write({"chat.jsonl": TWO_TURNS + long})

@@ -51,6 +51,7 @@ def test_the_tokenizer_learns_only_from_what_is_kept(project, tmp_path):
     assert project.outputs()["tokenizer.json"] == clean.outputs()["tokenizer.json"]
 
 
+@pytest.mark.slow
 def test_any_edits_and_a_refresh_of_one_corpus_equal_a_cold_build(project, shrink, tmp_path):
     shrink()
     generator = random.Random(0)
@@ -97,6 +98,7 @@ def test_a_selection_without_one_of_its_files_is_made_anew(project, lost):
     assert dropped(project, "a") == [("a.jsonl", 2, "dedup", "a:a.jsonl:1")]
 
 
+@pytest.mark.slow
 def test_an_older_selection_of_assets_takes_curated_and_other_corpora_along(project):
     project.configure(curate(duplicates="exact")).write({"a.jsonl": jsonl("a"), "b.jsonl": jsonl("b", "both")}).build()
     project.write({"a.jsonl": jsonl("a", "both", "a")})

@@ -63,6 +63,7 @@ def test_exact_rules_equal_a_plain_program(shrink, a, b, val, dedup, across):
 FEW_WORDS = st.lists(st.sampled_from(["a", "B,", "b", "中", "c"]), min_size=1, max_size=9).map(" ".join)
 
 
+@pytest.mark.slow
 @given(
     train=st.lists(FEW_WORDS, max_size=12),
     test=st.lists(FEW_WORDS, min_size=1, max_size=30),

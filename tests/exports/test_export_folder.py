@@ -120,6 +120,7 @@ def test_one_export_at_a_time(tmp_path):
         write(tmp_path, {"a": "new"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "old"), [(signal.SIGKILL, OLD), (signal.SIGKILL, {}), (signal.SIGINT, OLD)])
 def test_a_signal_at_any_step_leaves_the_old_export_the_new_one_or_none(tmp_path, no_syncs, stop, old):
     seen = []

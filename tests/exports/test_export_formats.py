@@ -92,6 +92,7 @@ def test_olmo_has_bare_ids_and_each_documents_span(tmp_path, export, small_steps
     assert found == ended(docs, bos)
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=30)
 @given(corpora, start_tokens, st.integers(1, 16), st.sampled_from(["yes", "no"]))
 def test_parquet_rows_hold_every_document(tmp_path, export, small_steps, monkeypatch, docs, bos, length, shuffle):

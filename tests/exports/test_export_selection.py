@@ -102,6 +102,7 @@ def test_a_validation_share_does_not_push_a_mixture_past_its_cap(tmp_path, expor
     assert "can be filled within `max_epochs`" in export.said
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=30)
 @given(corpora, start_tokens, st.integers(3, 900), st.sampled_from(["yes", "no"]))
 def test_no_document_repeats_before_all_have(tmp_path, export, small_steps, docs, bos, n_tokens, shuffle):

@@ -4,6 +4,7 @@ import csv
 import io
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from source_files import BOM, read, read_with_lines
@@ -41,6 +42,7 @@ def tables(draw):
     return name, BOM * draw(st.booleans()) + text.encode(), cells
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(tables(), st.integers(4, 200))
 def test_a_written_table_is_read_back(table, block_bytes):

@@ -52,6 +52,7 @@ def instance():
         yield instance
 
 
+@pytest.mark.slow
 def test_the_sensor_follows_the_sources(project, instance):
     project.write({"a/1.txt": "one", "b/1.txt": "two"}).build()
     daemon = Daemon(project, instance)
@@ -112,6 +113,7 @@ def test_a_run_that_was_stopped_is_asked_for_again_but_not_for_ever(project, ins
     assert daemon.tick() == "Failed, and waiting for the inputs to change: a."
 
 
+@pytest.mark.slow
 def test_the_schedule_refreshes_what_is_stale(project):
     project.configure(f'{BYTES}[refresh]\ncron = "0 3 * * *"\ntimezone = "Europe/Paris"\n')
     project.write({"a.txt": "one", "b.txt": "two"}).command("build")
@@ -131,6 +133,7 @@ def test_the_schedule_refreshes_what_is_stale(project):
     assert failed_checks(instance) == {"rank_map_has_not_drifted": "WARN"}
 
 
+@pytest.mark.slow
 def test_the_real_daemon_runs_the_schedule(project):
     """Waits for the next full minute. The sensor's one tick asks for nothing."""
     project.configure(f'{BYTES}[refresh]\ncron = "* * * * *"\ntimezone = "Asia/Kathmandu"\ninterval_seconds = 3600\n')

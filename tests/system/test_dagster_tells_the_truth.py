@@ -30,6 +30,7 @@ def stages(project, fits):
     return [name for name, stage in project.open_run().stages.items() if fits or not stage.is_fit]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "settings"), [(1, TRAINED + EXPORT), (2, BYTES)])
 def test_random_edits_breakages_commands_and_selections(project, dagster, tmp_path_factory, seed, settings):
     generator, done, fresh = random.Random(seed), [], iter(range(100, 1000))
@@ -89,6 +90,7 @@ def test_without_the_io_managers_publishing_no_output_appears(project, dagster, 
         assert {reason for reasons in status_of(run).corpora.values() for reason in reasons.values()} == {"not built"}
 
 
+@pytest.mark.slow
 def test_a_run_that_changes_ids_brings_every_corpus_along(project, dagster, cli):
     cli("build")
     project.write({"a/2.txt": "qzx " * 900})
@@ -120,6 +122,7 @@ def test_observing_shows_an_edit_and_a_new_corpus(project, dagster, cli):
     assert dagster.not_green() == {("corpus", "b"): "unsynced"} | missing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fits", [False, True])
 def test_only_the_broken_corpus_fails_and_a_refresh_clears_it(project, dagster, cli, fits):
     cli("build")
@@ -132,6 +135,7 @@ def test_only_the_broken_corpus_fails_and_a_refresh_clears_it(project, dagster, 
     assert dagster.not_green() == {}
 
 
+@pytest.mark.slow
 def test_single_and_range_runs_give_one_data_version(project, dagster, cli):
     cli("build")
     assert dagster.materialize(stages(project, fits=False), "b").success
@@ -141,6 +145,7 @@ def test_single_and_range_runs_give_one_data_version(project, dagster, cli):
         assert version == project.read(f"counts/{name}.h5")["fingerprint"]
 
 
+@pytest.mark.slow
 def test_a_corpus_that_appears_during_a_range_run_fails_nothing(project, dagster, monkeypatch):
     outputs = Step.outputs
 
@@ -190,6 +195,7 @@ def test_loading_an_input_makes_nothing(project, dagster):
     assert not (project.out / "tokenizer.json").exists()
 
 
+@pytest.mark.slow
 def test_the_commands_from_python(project, dagster, capfd):
     tok_assets.build(project.root / "tok-assets.toml")
     project.write({"a/2.txt": "more", "b/2.txt": "waits", "c/2.jsonl": "{broken"})
@@ -200,6 +206,7 @@ def test_the_commands_from_python(project, dagster, capfd):
     assert project.documents("b")[-1] == "waits"
 
 
+@pytest.mark.slow
 def test_a_corpus_that_changes_anothers_selection_takes_it_along(project, dagster, cli):
     project.configure(BYTES + '[curate]\nduplicates = "near"\n')
     cli("build")

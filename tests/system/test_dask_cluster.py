@@ -21,6 +21,7 @@ def cluster(grown, tmp_path_factory):
         yield scheduler, workers
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_local_arrays_though_a_worker_is_killed(grown, cluster):
     scheduler, workers = cluster
     grown.write({"bad.jsonl": "{broken"})
@@ -37,6 +38,7 @@ def test_a_cluster_gives_the_local_arrays_though_a_worker_is_killed(grown, clust
     assert_finished(grown)
 
 
+@pytest.mark.slow
 def test_a_cluster_takes_many_small_corpora(grown, cluster):
     corpora = {f"c{number}": prose(3, seed=number) for number in range(9)}
     grown.write({f"{name}.jsonl": jsonl(*texts) for name, texts in corpora.items()}).command("build")
@@ -44,6 +46,7 @@ def test_a_cluster_takes_many_small_corpora(grown, cluster):
     grown.command("verify")
 
 
+@pytest.mark.slow
 def test_a_cluster_masks_conversations(grown, cluster):
     template = "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
     settings = (grown.root / "tok-assets.toml").read_text()
@@ -52,6 +55,7 @@ def test_a_cluster_masks_conversations(grown, cluster):
     assert grown.read("adaptive/c.h5")["mask"].tolist() == [0, 0, 0, 0, 1, 1, 1, 1] * 2
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_is_one_plain_error(grown, cluster):
     with building(grown) as process:
         wait_for_file(grown, process, "work/tokens-*/*.h5")
@@ -68,6 +72,7 @@ class SlowToSend:
         return str, ("sent",)
 
 
+@pytest.mark.slow
 def test_results_that_are_slow_to_fetch_arrive(tmp_path):
     """Dask fetches several results in one transfer, so giving up on one would lose the others too."""
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}

@@ -9,6 +9,7 @@ import subprocess
 import time
 from contextlib import suppress
 
+import pytest
 from inspection import instance_of, leftovers, metadata
 from large_builds import assert_finished, assert_whole, building, wait_for_file
 from processes import members_of, wait_for
@@ -17,6 +18,7 @@ from support import BIN
 from tok_assets.runtime.pool import INLINE_BYTES
 
 
+@pytest.mark.slow
 def test_kills_leave_whole_files_and_no_workers_and_the_next_run_resumes(grown):
     generator = random.Random(4)
     # Of the drafts in the scratch folder, only the adaptive file is large.
@@ -43,6 +45,7 @@ def test_kills_leave_whole_files_and_no_workers_and_the_next_run_resumes(grown):
         assert all(run.is_finished for run in instance.get_runs())
 
 
+@pytest.mark.slow
 def test_ctrl_c_says_so_and_finished_parts_are_kept(grown):
     with building(grown) as process:
         wait_for(lambda: "Encoding: " in process.said(), "the first finished parts", pause=0.002)
@@ -63,20 +66,21 @@ def test_a_full_disk_is_named_and_costs_no_output(grown):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (3 * INLINE_BYTES, 3 * INLINE_BYTES))
 
-    done = grown.command("build", code=1, preexec_fn=limit_file_size)
+    done = grown.command("build", code=1, is_fresh=True, preexec_fn=limit_file_size)
     assert "is full. Earlier outputs are whole." in done.stderr.splitlines()[-1]
     assert grown.outputs() == grown.earlier
     grown.build()
     assert_finished(grown)
 
 
+@pytest.mark.slow
 def test_a_disk_too_small_for_dagster_itself_is_named(project):
     """On a file system of its own, which a private mount namespace provides without privileges."""
     project.write({"a.txt": "text"}).out.mkdir()
     script = 'mount -t tmpfs -o size=300k tmpfs data/build && exec "$0" build'
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         done = project.command(
-            "build", code=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2048,) * 2)
+            "build", code=1, is_fresh=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2048,) * 2)
         )
     else:
         command = ["unshare", "-rm", "sh", "-c", script, BIN / "tok-assets"]
@@ -86,6 +90,7 @@ def test_a_disk_too_small_for_dagster_itself_is_named(project):
     assert "is full." in done.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_writer_that_waited_lists_the_sources_afterwards(project):
     with project.write({"a.txt": "one"}).open_run() as first:
         first.hold()
@@ -97,6 +102,7 @@ def test_a_writer_that_waited_lists_the_sources_afterwards(project):
     assert project.documents("a") + project.documents("b") == ["edited", "new"]
 
 
+@pytest.mark.slow
 def test_the_second_of_two_builds_waits(grown):
     with building(grown) as first:
         wait_for_file(grown, first, "corpus/a/*.partial")
@@ -109,6 +115,7 @@ def test_the_second_of_two_builds_waits(grown):
     assert_finished(grown)
 
 
+@pytest.mark.slow
 def test_a_source_that_changes_while_it_is_read_stops_the_build(grown):
     source = grown.corpora / "a" / "large.jsonl"
     size = source.stat().st_size

@@ -37,6 +37,7 @@ def install(wheel, folder, packages, python=sys.executable):
     return folder / "bin"
 
 
+@pytest.mark.slow
 def test_the_commands_work_in_a_users_own_folder(wheel, tmp_path):
     programs = install(wheel, tmp_path / "environment", sysconfig.get_path("purelib"))
     project = Project(tmp_path / "work")
@@ -59,6 +60,7 @@ def test_the_commands_work_in_a_users_own_folder(wheel, tmp_path):
     assert project.documents("own") == ["my text"]
 
 
+@pytest.mark.slow
 def test_the_reader_works_beside_transformers(wheel, project, tmp_path):
     peer = os.environ.get("TOK_ASSETS_PEER_PYTHON") or pytest.skip("needs transformers; `make peers` provides it")
     packages = run(peer, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()

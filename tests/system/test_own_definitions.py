@@ -5,6 +5,7 @@ import os
 import re
 
 import dagster as dg
+import pytest
 from inspection import instance_of
 from support import REPOSITORY, TRAINED, jsonl, prose
 
@@ -15,6 +16,7 @@ from tok_assets.defs.names import Names
 from tok_assets.defs.partitions import sync_partitions
 
 
+@pytest.mark.slow
 def test_a_downstream_asset_receives_a_reader(project):
     [example] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "dagster.md").read_text(), re.DOTALL)
     (project.root / "team.py").write_text(example)
@@ -79,6 +81,7 @@ def test_two_tokenizers_share_definitions_and_a_teams_asset_runs_without_the_loc
     assert result.output_for_node("sizes") == (257, 600)
 
 
+@pytest.mark.slow
 def test_a_run_with_a_process_for_each_step_is_not_taken_for_killed(project):
     """Each step looks for abandoned runs, after the process of the step before it has ended."""
     (project.root / "team.py").write_text('import tok_assets\ndefs = tok_assets.dagster_definitions("tok-assets.toml")')

@@ -40,6 +40,7 @@ def test_refresh_hands_over_then_keeps_ids_and_stops_at_new_settings(project, cl
         assert project.outputs() == refreshed
 
 
+@pytest.mark.slow
 def test_a_failing_corpus_holds_back_no_other(project, cli):
     project.write({f"{name}/1.jsonl": jsonl(*prose(4)) for name in "abcd"}).write({"c/2.txt": "tiny"}).build()
     project.write({f"{name}/2.jsonl": jsonl("more") for name in "ad"} | {"b/2.jsonl": '{"text": "cut'})
@@ -82,6 +83,7 @@ def test_a_removed_corpus_is_kept_until_clean(project, cli):
     assert (project.out / "tokens" / "notes.txt").exists()
 
 
+@pytest.mark.slow
 def test_exports_are_kept_current(project, cli):
     project.write({"a.txt": "abc", "b.txt": "de"}).build()
     project.configure(f'{BYTES}[export]\nformats = ["megatron"]\n')

@@ -55,6 +55,7 @@ def reason(project):
         return status_of(run).corpora["web"]["corpus"]
 
 
+@pytest.mark.slow
 def test_a_paged_listing_is_read_and_watched(project, bucket):
     bucket({f"m{number:04}.skipped": b"" for number in range(PAGE)})
     bucket({"a.jsonl.zst": packed("first", "second"), "z.jsonl.zst": packed("last"), "deep/b.jsonl.zst": packed("no")})
@@ -155,6 +156,7 @@ def hub(project, monkeypatch):
         yield Hub
 
 
+@pytest.mark.slow
 def test_a_hub_dataset_costs_two_calls_and_each_byte_about_once(project, hub, monkeypatch):
     monkeypatch.setattr(division, "SLICE_BYTES", 2 << 20)
     texts = prose(600, n_words=1900)
@@ -171,6 +173,7 @@ def test_a_hub_dataset_costs_two_calls_and_each_byte_about_once(project, hub, mo
     assert len(hub.calls) == 2 and sum(hub.sent) < 200
 
 
+@pytest.mark.slow
 def test_a_command_lists_a_hub_dataset_once(project, hub):
     from huggingface_hub import constants
 
@@ -178,8 +181,8 @@ def test_a_command_lists_a_hub_dataset_once(project, hub):
     project.configure(f'{BYTES}[corpus.web]\nsource = "hf://datasets/me/texts"\n')
     for command in ("build", "refresh"):
         hub.calls.clear()
-        hub = {"HF_ENDPOINT": constants.ENDPOINT, "HF_HUB_OFFLINE": "0"}  # The library reads these when it is imported.
-        project.command(command, env=os.environ | hub, is_fresh=True)
+        where = {"HF_ENDPOINT": constants.ENDPOINT, "HF_HUB_OFFLINE": "0"}  # The hub reads these on import.
+        project.command(command, env=os.environ | where, is_fresh=True)
         assert len(hub.calls) == 2 and project.documents("web") == ["one"], hub.calls
 
 
@@ -202,6 +205,7 @@ def test_a_file_that_is_replaced_while_it_is_read_is_never_kept(project, site):
         site.build("a.txt")
 
 
+@pytest.mark.slow
 def test_a_dropped_connection_is_an_error_even_when_skipping(project, bucket, s3_port):
     texts = prose(3000)
     bucket({"a.jsonl.zst": packed(*texts)})
@@ -342,6 +346,7 @@ def test_no_message_holds_a_secret(locked, login, path):
     assert "hunter2" not in "".join(traceback.format_exception(caught.value, limit=0))
 
 
+@pytest.mark.slow
 def test_nothing_that_a_command_prints_or_stores_holds_a_secret(project, locked):
     host = f"http://me:hunter2%2Fx@127.0.0.1:{locked.port}"
     project.configure(f'{BYTES}[corpus.web]\nsource = "http://127.0.0.1:{locked.port}/a.txt?token=hunter2"\n')

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 import psutil
+import pytest
 from browser import Ui
 from inspection import instance_of
 from processes import free_ports, is_listening, members_of, started, wait_for
@@ -14,6 +15,7 @@ from tok_assets.defs.names import Names
 MARKUP = "<b>bold</b> ![picture](x.png)"
 
 
+@pytest.mark.slow
 def test_the_ui_tells_the_truth_and_the_daemon_refreshes(project, page, cli):
     """One test, since the server takes longer to start than any part takes."""
     settings = f'{BYTES}[refresh]\ninterval_seconds = 2\n[corpus.skips]\non_error = "skip"\n'

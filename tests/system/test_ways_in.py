@@ -3,6 +3,7 @@
 import os
 import re
 
+import pytest
 from inspection import clean_outputs, instance_of, metadata
 from support import TRAINED, jsonl, prose
 
@@ -43,6 +44,7 @@ def test_build_is_quiet_and_records_each_partition(project, tmp_path_factory):
         assert metadata(instance, "rank_map")["rank and frequency"].startswith("![Count by rank")
 
 
+@pytest.mark.slow
 def test_partitions_one_at_a_time_equal_a_build(project, tmp_path_factory):
     expected = clean_outputs(fill(project), tmp_path_factory.mktemp("clean"))
     materialize(project, "--partition", "zoo")

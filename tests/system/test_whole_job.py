@@ -69,6 +69,7 @@ def bucket(s3_port, monkeypatch):
     return client
 
 
+@pytest.mark.slow
 def test_the_job_ends_as_a_clean_local_build_does(project, bucket, page, cli, tmp_path_factory):
     files = {
         "books/letter.txt": LETTER,

@@ -29,6 +29,7 @@ PROBES = [
 SWEPT = ["gpt2", "llama3", "cl100k", "qwen2", "qwen35", "gpt-oss", "tekken", "deepseek"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", SWEPT if IS_1X else ["gpt-oss", "deepseek"])  # These two use every class.
 def test_every_code_point_ends_words_as_in_the_reference(family):
     spec = spec_of(family, PROBES) | {"normalizer": None}
@@ -84,6 +85,7 @@ def test_no_merge_reaches_a_special_token(family, ignore_merges):
     assert spec["model"]["vocab"]["xy"] not in encoder.encode_batch(Texts.of([b"xy", b".xy"])).tokens
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM3-3B", "EleutherAI/pythia-70m", "answerdotai/ModernBERT-base"])
 def test_published_tokenizers_take_the_lane(name):
     encoder = encoder_of(from_hub.__wrapped__(name))

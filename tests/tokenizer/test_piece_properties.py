@@ -30,6 +30,7 @@ TOKENIZERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), TOKENIZERS)
 @settings(max_examples=10)
 @given(bits=TEXTS, piece_bytes=st.integers(1, 40))

@@ -49,6 +49,7 @@ def encoder_of(ranks, pattern):
     return tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens={}).encode
 
 
+@pytest.mark.slow
 def test_cl100k_base_needs_no_settings(tmp_path, published):
     ranks, own = ranks_of(LLAMA3, 100_256), published("cl100k_base")  # Llama 3's vocabulary starts with cl100k's.
     path = write_ranks(tmp_path / "cl100k_base.tiktoken", ranks, "\r\n")

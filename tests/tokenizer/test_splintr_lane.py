@@ -53,6 +53,7 @@ def probe(c):
 LOWERCASE = [{"type": "Lowercase"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -89,6 +90,7 @@ def test_hard_texts_with_word_piece(normalizer):
     assert assert_exact(encoder_of(spec), HARD) < len(HARD) / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [BERT, T5, XLMR])
 def test_published_tokenizers_take_the_lane_for_long_documents_too(name, shrink):
     encoder, texts = encoder_of(from_hub(name)), sample_texts()

@@ -169,6 +169,7 @@ def verdicts(path):
         yield "right" if is_right else f"{path.stem} learns {stretches[1::2]}, and for TRL {judged[1]!r}"
 
 
+@pytest.mark.slow
 def test_each_stock_template_gives_the_right_mask_or_a_refusal():
     stock = [path for path in sorted(TEMPLATES.glob("*.jinja")) if not path.stem.endswith("_training")]
     plain, with_tools = map(Counter, zip(*map(verdicts, stock), strict=True))
@@ -177,6 +178,7 @@ def test_each_stock_template_gives_the_right_mask_or_a_refusal():
     assert plain["right"] >= 105 and with_tools["right"] >= 60
 
 
+@pytest.mark.slow
 def test_the_example_learns(tmp_path):
     folder = shutil.copytree(
         REPOSITORY / "examples/conversations", tmp_path / "x", ignore=shutil.ignore_patterns("data")

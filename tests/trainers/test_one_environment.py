@@ -17,6 +17,7 @@ def test_no_requirement_conflicts_with_the_trainers():
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_the_commands_work_and_give_the_ids_of_transformers(project):
     texts = prose(30)
     project.configure(TRAINED).write({"a.jsonl": jsonl(*texts)})

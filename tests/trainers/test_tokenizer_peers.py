@@ -38,6 +38,7 @@ def test_merges_are_those_of_tokenizers_0_23(monkeypatch, options):
     assert json.loads(ours)["model"]["merges"] == [*map(" ".join, json.loads(theirs.to_str())["model"]["merges"])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["tokenizer.model.v1", "mistral_instruct_tokenizer_241114.model.v7", "tekken_240911.json"]
 )

@@ -109,6 +109,7 @@ def test_accelerate_on_one_process_resumes_and_sees_every_row_once(built):
     assert sorted(accelerate_run.train(built.root)["seen"]) == LINES
 
 
+@pytest.mark.slow
 def test_accelerate_on_two_processes_resumes_and_sees_every_row_once(built):
     loopback = "lo" if sys.platform == "linux" else "lo0"
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}

@@ -93,6 +93,7 @@ legs = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=120)
 @given(st.lists(legs, min_size=2, max_size=5), st.sampled_from(["stream", "whole"]), st.booleans())
 def test_no_source_repeats_or_skips_a_row_through_any_changes(files, monkeypatch, legs, packing, shuffle):

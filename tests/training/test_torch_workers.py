@@ -13,6 +13,7 @@ def rows(batches):
     return [as_lists(batch) for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_workers_read_the_version_that_was_opened(tmp_path, start_method):
     parts = write_file(tmp_path / "a.h5", numbered(60)).hold_out(0.3)[0], write_file(tmp_path / "b.h5", numbered(9))

@@ -31,6 +31,7 @@ def project(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_python_snippets_run(project, monkeypatch, capsys):
     pytest.importorskip("torch")
     monkeypatch.chdir(project)
@@ -54,6 +55,7 @@ def test_the_mixtures_snippets_run(project, monkeypatch):
     assert names["loader"].position == names["state"]["position"] == pytest.approx(200_000 / 256, abs=3)
 
 
+@pytest.mark.slow
 def test_the_examples_loss_falls(project, monkeypatch, capsys):
     pytest.importorskip("torch")
     monkeypatch.chdir(project)
