@@ -10,7 +10,7 @@ import numpy as np
 from tok_assets.hdf5.layout import Int64s
 
 LAST_CASED = 0x1E943  # No later character has an upper and a lower case.
-SPARSE = 64  # Once under 1/64 of the places are left, it is quicker to look at those alone.
+SPARSE = 512  # Once under 1/64 of the places are left, it is quicker to look at those alone.
 SAMPLE_STEP = 251  # One byte in this many is counted, to learn which of the phrase's characters are rare here.
 
 
@@ -36,9 +36,10 @@ class Phrase(NamedTuple):
         data, n_places = np.frombuffer(text, np.uint8), max(len(text) - self.n_bytes + 1, 0)
         counts = np.bincount(data[::SAMPLE_STEP], minlength=256).tolist()
         rarest_last = sorted(self.characters, key=lambda each: -sum(counts[spelling[-1]] for spelling in each[1]))
-        is_left = np.ones(n_places, np.bool_)
+        everywhere = functools.partial(_is_spelled, lambda at: data[at : at + n_places])
+        is_left = everywhere(*rarest_last.pop())
         while rarest_last and np.count_nonzero(is_left) * SPARSE > n_places:
-            is_left &= _is_spelled(lambda at: data[at : at + n_places], *rarest_last.pop())
+            is_left &= everywhere(*rarest_last.pop())
         places = np.flatnonzero(is_left)
         while rarest_last and len(places):
             places = places[_is_spelled(functools.partial(_bytes_after, data, places), *rarest_last.pop())]
