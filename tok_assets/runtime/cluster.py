@@ -1,6 +1,7 @@
 """An executor that sends its tasks to a Dask cluster."""
 
 import logging
+import pickle
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -59,11 +60,12 @@ class Cluster(ThreadPoolExecutor):
         return sum(self._client.nthreads().values())
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        task, has_ended = None, threading.Event()
+        # Dask would walk through the arguments in Python, and pickle them with its own, slower pickler.
+        task, has_ended, call = None, threading.Event(), pickle.dumps((function, arguments))
         while not self._is_closed:
             try:
                 if task is None:
-                    task = self._client.submit(tok_assets_task, function, *arguments, pure=False)
+                    task = self._client.submit(tok_assets_task, call, pure=False)
                     task.add_done_callback(lambda _: has_ended.set())
                 # A short timeout on `result` would cancel a transfer, which Dask shares with other tasks' results.
                 if has_ended.wait(0.5):
@@ -83,7 +85,8 @@ class Cluster(ThreadPoolExecutor):
         return UserError(f"The Dask cluster at {self._address} {problem}. Check [compute] scheduler, and run again.")
 
 
-def tok_assets_task(function: Callable[..., Any], *arguments: Any) -> Any:
+def tok_assets_task(call: bytes) -> Any:
     """Run a task on a worker. Dask's dashboard shows this function's name."""
     keep_freed_buffers()  # Dask has its workers give back every freed buffer, which costs a build half as much again.
+    function, arguments = pickle.loads(call)
     return function(*arguments)
