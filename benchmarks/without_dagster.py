@@ -19,6 +19,7 @@ def main(last_asset: str = "") -> None:
     stages = stages_of(settings := load_settings())
     names = [stage.name for stage in stages]
     with Run(settings, stages[: names.index(last_asset) + 1] if last_asset else stages) as run:
+        run.once("held-out moves", list)  # That guard needs the stage `tokens`, and finds nothing in a cold build.
         run.pool.fork_workers()
         started = time.process_time()
         run.hold()
