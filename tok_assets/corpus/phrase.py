@@ -10,8 +10,8 @@ import numpy as np
 from tok_assets.hdf5.layout import Int64s
 
 LAST_CASED = 0x1E943  # No later character has an upper and a lower case.
-SPARSE = 128  # Once under 1/64 of the places are left, it is quicker to look at those alone.
-SAMPLE_STEP = 251  # One byte in this many is counted, to learn what is rare in this text.
+SPARSE = 512  # Once fewer than one place in this many is left, it is quicker to look at those alone.
+SAMPLE_STEP = 251  # One byte in this many is counted, to learn which of the phrase's characters are rare here.
 
 
 class Phrase(NamedTuple):
@@ -38,7 +38,7 @@ class Phrase(NamedTuple):
         rarest_last = sorted(self.characters, key=lambda each: -sum(counts[spelling[-1]] for spelling in each[1]))
         everywhere = functools.partial(_is_spelled, lambda at: data[at : at + n_places])
         is_left = everywhere(*rarest_last.pop())
-        while rarest_last and np.count_nonzero(is_left[::SAMPLE_STEP]) * SAMPLE_STEP * SPARSE > n_places:
+        while rarest_last and np.count_nonzero(is_left) * SPARSE > n_places:
             is_left &= everywhere(*rarest_last.pop())
         places = np.flatnonzero(is_left)
         while rarest_last and len(places):
