@@ -17,15 +17,16 @@ def main(last_asset: str = "") -> None:
     from tok_assets.settings import load_settings
 
     stages = stages_of(settings := load_settings())
-    names = [stage.name for stage in stages]
-    with Run(settings, stages[: names.index(last_asset) + 1] if last_asset else stages) as run:
-        run.once("held-out moves", list)  # That guard needs the stage `tokens`, and finds nothing in a cold build.
+    n_wanted = [stage.name for stage in stages].index(last_asset) + 1 if last_asset else len(stages)
+    for stage in stages[n_wanted:]:  # They stay in the table, since earlier stages look at what they have stored.
+        stage.works_ahead = False
+    with Run(settings, stages) as run:
         run.pool.fork_workers()
         started = time.process_time()
         run.hold()
         run.select(run.stages, run.sources)
         run.work_ahead()
-        for stage in run.stages:
+        for stage in (stage.name for stage in stages[:n_wanted] if stage.is_enabled):
             for _, output in run.checked_outputs(stage, run.due(stage)):
                 run.publish(output.result())
         print(time.process_time() - started, flush=True)
